@@ -1,0 +1,209 @@
+// Package driver is the contract between package baton and a store.
+//
+// A store keeps one first-in, first-out queue of claims for each name. A claim
+// holds when the live claims ahead of it allow: an exclusive claim when there
+// are none, a shared claim when all are shared, and a counted claim when all
+// are counted and they are fewer than its own limit.
+//
+// Waiting, retries, renewal and the detection of loss are done by package
+// baton, so a driver makes one attempt per call. Package drivertest checks a
+// driver against this contract.
+package driver
+
+import (
+	"context"
+	"errors"
+	"time"
+)
+
+// A Driver is one client of a store. It is safe for concurrent use, also for
+// several calls about one claim.
+//
+// Every call returns soon after its context's deadline, and need not notice an
+// earlier cancellation. An error that matches [ErrInvalid], [ErrRefused] or
+// [errors.ErrUnsupported] says that nothing happened and that a retry is
+// useless. Any other error means that the outcome is unknown, and the call may
+// be sent again. No error contains a password.
+type Driver interface {
+	// Features says what the store can do. It makes no request.
+	Features() Features
+
+	// Enqueue puts the claim at the end of its name's queue, with a token
+	// above every earlier token of that name. It never waits for its turn.
+	// If a live claim has this ID already, Enqueue acts as Renew.
+	//
+	// It reports Busy, and leaves nothing behind, when the claim would have
+	// to wait and either Try is set or the store has no queue.
+	Enqueue(ctx context.Context, c Claim) (Status, error)
+
+	// Renew restarts the lease of a live claim and reports where it stands.
+	// For a claim that has lapsed or was released, now or with a delay, it
+	// changes nothing and reports Gone.
+	Renew(ctx context.Context, c Claim) (Status, error)
+
+	// Release removes a claim and notifies the claims that hold as a result.
+	// It is no error if the claim is not there.
+	Release(ctx context.Context, r Release) error
+
+	// List returns live claims. Those of one name are in queue order; the
+	// names may come in any order.
+	List(ctx context.Context, q Query) ([]Entry, error)
+
+	// Close stops the driver's goroutines and closes the connections that it
+	// opened itself. Claims are left to lapse: their holders may need the
+	// rest of the lease to stop.
+	Close() error
+}
+
+// Errors after which nothing has happened in the store. Drivers wrap them, as
+// in fmt.Errorf("%w URL: no host", driver.ErrInvalid).
+var (
+	// ErrInvalid marks a bad URL, option or argument.
+	ErrInvalid = errors.New("invalid")
+	// ErrRefused marks a refusal that needs a person: a wrong password,
+	// missing rights, a corrupt file, data in an unknown format.
+	ErrRefused = errors.New("store refused")
+)
+
+// Features lists the optional parts of the contract. Package baton does not
+// ask a driver for a feature that it lacks.
+type Features struct {
+	Fair    bool // waiting claims are queued, and served in token order
+	Shared  bool // claims may be Shared
+	Counted bool // claims may be Counted
+	MinHold bool // Release.After is honoured
+}
+
+// A Mode says which other claims a claim can hold beside.
+type Mode uint8
+
+// The modes. Stores keep these numbers, so they never change.
+const (
+	Exclusive Mode = 0
+	Shared    Mode = 1
+	Counted   Mode = 2
+)
+
+// String returns "exclusive", "shared" or "counted".
+func (m Mode) String() string {
+	switch m {
+	case Shared:
+		return "shared"
+	case Counted:
+		return "counted"
+	default:
+		return "exclusive"
+	}
+}
+
+// A Claim is one request for a lock. Every call about it gets the same values.
+type Claim struct {
+	Name  string // 1 to 512 bytes of UTF-8, NUL included; compared byte for byte
+	ID    string // 32 random lower-case hex digits
+	Mode  Mode
+	Limit int    // for Counted, from 1 to 2^31-1; otherwise 0
+	Owner string // a label of up to 256 bytes of UTF-8
+	Try   bool   // join the queue only to hold at once
+
+	// TTL is the lease to ask for, in whole milliseconds. A claim lapses
+	// when that long has passed on the store's clock without a renewal.
+	// Where the store ties leases to a session that outlives the claim, the
+	// driver itself removes the claim then, and keeps trying until the store
+	// confirms it or the session has expired.
+	TTL time.Duration
+
+	// Notify tells the claim's client that something changed. A driver may
+	// call it from the moment Enqueue begins, from any goroutine, but not
+	// while holding a lock that its methods take. It does not block and is
+	// never nil. Notices may be lost, late or repeated.
+	//
+	// A driver may keep it until it has reported Busy or Gone for the claim,
+	// or Release was called: one of these always happens before Close.
+	Notify func(Notice)
+}
+
+// A State is where a claim stands.
+type State uint8
+
+// The states.
+const (
+	Waiting State = iota // in the queue, behind a claim that blocks it
+	Holding              // in the queue, and allowed by all claims ahead
+	Busy                 // not added, because another claim is in the way
+	Gone                 // lapsed or released
+)
+
+// String returns the state's name in lower case.
+func (s State) String() string {
+	return [...]string{"waiting", "holding", "busy", "gone"}[s]
+}
+
+// A Status is the store's confirmed answer about a claim.
+type Status struct {
+	State State
+
+	// Token is the claim's ticket number, above zero and fixed for its life.
+	// It is set for Waiting and Holding.
+	Token int64
+
+	// Lease is how long the claim is sure to live, counted from the moment
+	// the call began. It is set for Waiting and Holding. It is the TTL,
+	// unless the store gave less or the driver relies on a recent renewal
+	// of a shared session; then at least 2/3 of what the store gives is left.
+	Lease time.Duration
+
+	// Recheck is when to ask again, counted from the reply, if no notice
+	// comes: no later than the first moment at which a claim ahead can lapse
+	// unannounced. Zero means that the regular renewals are enough. A store
+	// with no queue sets it with Busy, as the pause before a new claim.
+	Recheck time.Duration
+
+	// Holder is the owner label of the claim at the head of the queue, for
+	// Waiting and Busy, if the driver knows it without an extra request.
+	Holder string
+}
+
+// A Notice is news about a claim that comes between calls.
+//
+// The zero Notice is a hint: it makes a waiting claim ask again.
+//
+// Holding, with the claim's token, grants the lock without another request.
+// Only a store that cannot roll back may send it.
+//
+// Gone ends a hold at once, instead of at its next renewal.
+type Notice struct {
+	State State
+	Token int64
+}
+
+// A Release names a claim to remove.
+type Release struct {
+	Name string
+	ID   string // from a Claim or an Entry, so it may be another client's
+
+	// After, if above zero, keeps a live claim in place for exactly that
+	// long, be it more or less than its lease, whether or not its client
+	// lives. The claim can no longer be renewed, but a Release without After
+	// still removes it. The next waiter gets a hint, to learn the new time.
+	After time.Duration
+}
+
+// A Query selects names.
+type Query struct {
+	Prefix string // literal bytes, not a pattern; empty for all names
+	Exact  bool   // only the name that equals Prefix
+}
+
+// An Entry is a claim as List shows it. What a store cannot know, as about a
+// foreign client's claim, is left zero.
+type Entry struct {
+	Name    string
+	ID      string // anything that Release accepts for this claim
+	State   State  // Waiting or Holding
+	Mode    Mode
+	Limit   int
+	Token   int64
+	Owner   string
+	Since   time.Time // when it began to hold if the store records that, or else joined the queue
+	Expires time.Time // when it lapses unless renewed; zero if unknown or never
+}

@@ -1,0 +1,7 @@
+// Package all registers every store with baton.Open. Import it for its side
+// effect, in a program whose users choose the store.
+package all
+
+import (
+// Each store registers its URL schemes.
+)
