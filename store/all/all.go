@@ -3,5 +3,5 @@
 package all
 
 import (
-// Each store registers its URL schemes.
+	_ "github.com/baton/baton/store/memstore" // memory://
 )

@@ -1,0 +1,192 @@
+package baton
+
+import (
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/baton/baton/driver"
+)
+
+// hold starts renewing a granted claim for its first Lock.
+func (c *claim) hold(first *Lock) {
+	open := c.locker.track(c)
+	c.mu.Lock()
+	c.held, c.first, c.locks = true, first, 1
+	ended := c.err != nil // between the grant and now
+	if ended {
+		c.cancelLocks()
+	} else {
+		c.timer = time.AfterFunc(c.sleepFor(c.lease.due(), time.Now()), c.tick)
+	}
+	c.mu.Unlock()
+	switch {
+	case ended:
+		c.announceEnd()
+	case !open:
+		_ = c.end(ErrClosed)
+	}
+}
+
+// until is when the hold is lost unless it is renewed. It needs c.mu once the
+// claim is held, as do sleepFor and expiry.
+func (c *claim) until() time.Time {
+	t := c.lease.until()
+	if limit := c.granted.Add(c.maxHold); c.maxHold > 0 && limit.Before(t) {
+		return limit
+	}
+	return t
+}
+
+// sleepFor is the time to t, or to the end of the hold if that comes first.
+func (c *claim) sleepFor(t, now time.Time) time.Duration {
+	return min(left(t, now), left(c.until(), now))
+}
+
+// expiry returns the loss that the clock shows, or nil.
+func (c *claim) expiry(now time.Time) error {
+	switch {
+	case c.maxHold > 0 && left(c.granted.Add(c.maxHold), now) <= 0:
+		return fmt.Errorf("%w: held for longer than its MaxHold of %v", ErrLost, c.maxHold)
+	case left(c.lease.until(), now) > 0:
+		return nil
+	case c.failure != nil:
+		return fmt.Errorf("%w: the lease could not be renewed in time: %s", ErrLost, c.failure.Error())
+	}
+	return fmt.Errorf("%w: the lease could not be renewed in time", ErrLost)
+}
+
+// check returns why the hold has ended, and ends it if its time is up.
+func (c *claim) check() error {
+	c.mu.Lock()
+	err, expired := c.err, c.expiry(time.Now())
+	c.mu.Unlock()
+	if err == nil && expired != nil {
+		return c.end(expired)
+	}
+	return err
+}
+
+// tick renews the lease if that is due. It sets the timer again before it asks,
+// so a renewal that hangs delays neither the next one nor the loss.
+func (c *claim) tick() {
+	if c.check() != nil {
+		return
+	}
+	c.mu.Lock()
+	if c.err != nil || !c.held {
+		c.mu.Unlock()
+		return
+	}
+	now := time.Now()
+	next := c.lease.due()
+	due := left(next, now) <= 0
+	if due {
+		next = now.Add(c.lease.length / 8)
+	}
+	c.timer.Reset(c.sleepFor(next, now))
+	c.mu.Unlock()
+	if due {
+		c.renew(now)
+	}
+}
+
+func (c *claim) renew(sent time.Time) {
+	st, err := c.ask(driver.Driver.Renew)
+	if err == nil && (st.State != driver.Holding || st.Token != c.token) {
+		_ = c.end(errGone)
+	}
+	if c.check() != nil { // a reply that comes too late revives nothing
+		return
+	}
+	var next lease
+	if err == nil {
+		next, err = newLease(sent, st.Lease, c.settings)
+	}
+	until, live := c.record(next, err)
+	switch {
+	case !live:
+	case err != nil:
+		c.warn("renewal failed; retrying", err)
+		c.emit(Event{Kind: EventRenewFailed, Token: c.token, Since: c.granted, Err: err})
+	default:
+		c.emit(Event{Kind: EventRenewed, Token: c.token, Since: c.granted, Until: until})
+	}
+}
+
+// record notes the result of a renewal and sets the timer for the next.
+func (c *claim) record(next lease, err error) (until time.Time, live bool) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	now := time.Now()
+	if c.err != nil || c.expiry(now) != nil {
+		return time.Time{}, false
+	}
+	again := now.Add(backoff(c.failures, c.lease.length))
+	if c.failure = err; err != nil {
+		c.failures++
+	} else {
+		if next.until().After(c.lease.until()) { // replies can come out of order
+			c.lease = next
+		}
+		c.failures = 0
+	}
+	if due := c.lease.due(); due.After(again) {
+		again = due
+	}
+	c.timer.Reset(c.sleepFor(again, now))
+	return c.until(), true
+}
+
+// end stops the claim from counting as held, and returns the first cause that
+// it was given. The claim stays in the store until it is released or lapses.
+func (c *claim) end(cause error) error {
+	c.mu.Lock()
+	announce := c.stop(cause)
+	err := c.err
+	c.mu.Unlock()
+	if announce {
+		c.announceEnd()
+	}
+	return err
+}
+
+// stop needs c.mu. It reports whether the caller must call announceEnd.
+//
+// Contexts are cancelled under the mutex, so that whoever learns of the end
+// finds them cancelled.
+func (c *claim) stop(cause error) bool {
+	if c.err != nil {
+		return false
+	}
+	if c.err = cause; !errors.Is(cause, errUnlocked) {
+		c.err = lockError(c.name, cause)
+		c.cancelLocks()
+	}
+	if c.timer != nil {
+		c.timer.Stop()
+	}
+	return c.held
+}
+
+func (c *claim) cancelLocks() {
+	if c.first != nil {
+		c.first.end(c.err)
+	}
+	for lock := range c.others {
+		lock.end(c.err)
+	}
+}
+
+func (c *claim) announceEnd() {
+	c.locker.untrack(c)
+	e := Event{Kind: EventReleased, Token: c.token, Since: c.granted}
+	if !errors.Is(c.err, errUnlocked) {
+		e.Err = c.err
+	}
+	if errors.Is(c.err, ErrLost) {
+		e.Kind = EventLost
+		c.warn("lock lost", c.err)
+	}
+	c.emit(e)
+}
