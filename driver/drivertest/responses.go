@@ -1,0 +1,104 @@
+package drivertest
+
+import (
+	"bytes"
+	"context"
+	"math/rand/v2"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/baton/baton/driver"
+)
+
+// RunResponses checks a store of responses. It uses keys of its own.
+func RunResponses(t *testing.T, r driver.Responses) {
+	run := func(name string, check func(responses)) {
+		t.Run("Responses"+name, func(t *testing.T) { check(responses{t, r, newID()}) })
+	}
+	run("KeepAnyBytes", func(r responses) {
+		r.expect(r.key, nil)
+		for _, size := range []int{1, 1000, 8 << 20} {
+			value := make([]byte, size)
+			_, _ = rand.NewChaCha8([32]byte{}).Read(value) // never fails
+			key := newID()
+			r.save(key, value, long)
+			r.expect(key, value)
+		}
+	})
+	run("CompareKeysByteForByte", func(r responses) {
+		keys := []string{"a", "A", "a:", "_", "-", strings.Repeat("k", 95) + "1", strings.Repeat("k", 95) + "2"}
+		for _, key := range keys {
+			r.save(r.key+key, []byte(key), long)
+		}
+		for _, key := range keys {
+			r.expect(r.key+key, []byte(key))
+		}
+	})
+	run("KeepTheFirstValue", func(r responses) {
+		seen := make([][]byte, 8)
+		var wg sync.WaitGroup
+		for i := range seen {
+			wg.Go(func() {
+				r.save(r.key, []byte{byte(i)}, long)
+				seen[i] = r.load(r.key)
+			})
+		}
+		wg.Wait()
+		r.save(r.key, []byte("late"), long)
+		for _, value := range seen {
+			if r.expect(r.key, value); value == nil {
+				r.Error("a value was missing just after a save")
+			}
+		}
+	})
+	run("ExpireAndMakeRoom", func(r responses) {
+		saved := time.Now()
+		r.save(r.key, []byte("old"), short)
+		for r.load(r.key) != nil {
+			if time.Since(saved) > limit {
+				r.Fatal("the value never expired")
+			}
+			time.Sleep(20 * time.Millisecond)
+		}
+		if lived := time.Since(saved); lived < short-time.Millisecond {
+			r.Errorf("the value was kept for only %v of %v", lived, short)
+		}
+		r.save(r.key, []byte("new"), long)
+		r.expect(r.key, []byte("new"))
+	})
+}
+
+type responses struct {
+	*testing.T
+	store driver.Responses
+	key   string
+}
+
+func (r responses) save(key string, value []byte, keep time.Duration) {
+	r.Helper()
+	ctx, cancel := context.WithTimeout(r.Context(), limit)
+	defer cancel()
+	if err := r.store.SaveResponse(ctx, key, value, keep); err != nil {
+		r.Errorf("SaveResponse(%q): %v", key, err)
+	}
+}
+
+func (r responses) load(key string) []byte {
+	r.Helper()
+	ctx, cancel := context.WithTimeout(r.Context(), limit)
+	defer cancel()
+	value, err := r.store.LoadResponse(ctx, key)
+	if err != nil {
+		r.Errorf("LoadResponse(%q): %v", key, err)
+	}
+	return value
+}
+
+func (r responses) expect(key string, want []byte) {
+	r.Helper()
+	if got := r.load(key); !bytes.Equal(got, want) || (got == nil) != (want == nil) {
+		r.Errorf("LoadResponse(%q) = %d bytes %.20q, want %d bytes %.20q", key, len(got), got, len(want), want)
+	}
+}
