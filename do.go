@@ -87,6 +87,9 @@ func (l *Locker) do(ctx context.Context, names []string, fn func(context.Context
 		}
 		lock, err := l.lock(work, name, s, rest, cancel)
 		if err != nil {
+			if work.Err() != nil && ctx.Err() == nil {
+				err = context.Cause(work) // a loss, and no cancellation by the caller
+			}
 			return false, err
 		}
 		locks = append(locks, lock)
