@@ -1,0 +1,213 @@
+package baton_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log"
+	"sync"
+	"time"
+
+	"github.com/baton/baton"
+	"github.com/baton/baton/store/memstore"
+)
+
+// storeURL would be redis://localhost:6379, say, with that store imported.
+const storeURL = "memory://"
+
+func open() *baton.Locker {
+	locker, err := baton.Open(context.Background(), storeURL)
+	if err != nil {
+		log.Fatal(err)
+	}
+	return locker
+}
+
+func sell(context.Context) error {
+	fmt.Println("sold")
+	return nil
+}
+
+func Example() {
+	ctx := context.Background()
+	locker, err := baton.Open(ctx, storeURL) // such as "redis://localhost:6379"
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer func() { _ = locker.Close() }()
+
+	err = locker.Do(ctx, "stock/phone", func(ctx context.Context) error {
+		return sell(ctx) // ctx is cancelled if the lock is lost
+	}, baton.Wait(3*time.Second))
+
+	fmt.Println(err)
+	// Output:
+	// sold
+	// <nil>
+}
+
+func ExampleLocker_TryLock() {
+	ctx, locker := context.Background(), open()
+	defer func() { _ = locker.Close() }()
+	if _, err := locker.Lock(ctx, "report", baton.Owner("web-2")); err != nil {
+		log.Fatal(err)
+	}
+
+	lock, err := locker.TryLock(ctx, "report")
+	if errors.Is(err, baton.ErrBusy) {
+		fmt.Println(err)
+		return
+	} else if err != nil {
+		log.Fatal(err)
+	}
+	defer func() { _ = lock.Unlock(ctx) }()
+	// Output: baton: lock "report": busy, held by web-2
+}
+
+func ExampleLocker_DoAll() {
+	ctx, locker := context.Background(), open()
+	defer func() { _ = locker.Close() }()
+	from, to := 100, 0
+
+	err := locker.DoAll(ctx, []string{"account/7", "account/3"}, func(context.Context) error {
+		from, to = from-30, to+30
+		return nil
+	})
+
+	fmt.Println(from, to, err)
+	// Output: 70 30 <nil>
+}
+
+func ExampleLocker_Lead() {
+	locker := open()
+	defer func() { _ = locker.Close() }()
+	ctx, stop := context.WithTimeout(context.Background(), time.Minute) // or signal.NotifyContext
+	defer stop()
+	work := func() {
+		fmt.Println("leading")
+		stop()
+	}
+
+	err := locker.Lead(ctx, "scheduler", func(ctx context.Context) error {
+		for ctx.Err() == nil { // until the lock is lost, or the program stops
+			work()
+		}
+		return nil
+	})
+
+	fmt.Println(err)
+	// Output:
+	// leading
+	// <nil>
+}
+
+func ExampleLimit() {
+	ctx, locker := context.Background(), open()
+	defer func() { _ = locker.Close() }()
+
+	var wg sync.WaitGroup
+	for range 3 {
+		wg.Go(func() {
+			// At most two of these run at a time, across all processes.
+			if err := locker.Do(ctx, "payment-api", sell, baton.Limit(2)); err != nil {
+				log.Print(err)
+			}
+		})
+	}
+	wg.Wait()
+	// Output:
+	// sold
+	// sold
+	// sold
+}
+
+func ExampleShared() {
+	ctx, locker := context.Background(), open()
+	defer func() { _ = locker.Close() }()
+
+	_, first := locker.TryLock(ctx, "catalogue", baton.Shared())
+	_, second := locker.TryLock(ctx, "catalogue", baton.Shared())
+	_, writer := locker.TryLock(ctx, "catalogue")
+
+	fmt.Println(first, second, errors.Is(writer, baton.ErrBusy))
+	// Output: <nil> <nil> true
+}
+
+func ExampleMinHold() {
+	ctx, locker := context.Background(), open()
+	defer func() { _ = locker.Close() }()
+
+	for range 3 { // three hosts whose clocks differ a little
+		err := locker.Do(ctx, "nightly", sell, baton.Wait(0), baton.MinHold(time.Hour))
+		if err != nil && !errors.Is(err, baton.ErrBusy) {
+			log.Print(err)
+		}
+	}
+	// Output: sold
+}
+
+func ExampleDisown() {
+	ctx, locker := context.Background(), open()
+	defer func() { _ = locker.Close() }()
+
+	_ = locker.Do(ctx, "stock/phone", func(ctx context.Context) error {
+		reentered := locker.Do(ctx, "stock/phone", sell)
+		competed := locker.Do(baton.Disown(ctx), "stock/phone", sell, baton.Wait(0))
+		fmt.Println(reentered, errors.Is(competed, baton.ErrBusy))
+		return nil
+	})
+	// Output:
+	// sold
+	// <nil> true
+}
+
+func ExampleHeld() {
+	ctx, locker := context.Background(), open()
+	defer func() { _ = locker.Close() }()
+
+	for range 2 {
+		_ = locker.Do(ctx, "ledger", func(ctx context.Context) error {
+			fmt.Println("fencing token", baton.Held(ctx, "ledger").Token())
+			return nil
+		})
+	}
+	// Output:
+	// fencing token 1
+	// fencing token 2
+}
+
+func ExampleLocker_Break() {
+	ctx, locker := context.Background(), open()
+	defer func() { _ = locker.Close() }()
+	if _, err := locker.Lock(ctx, "jobs/import", baton.Owner("stuck")); err != nil {
+		log.Fatal(err)
+	}
+
+	claims, err := locker.List(ctx, "jobs/")
+	if err != nil {
+		log.Fatal(err)
+	}
+	for _, c := range claims {
+		fmt.Println(c.Name, c.State, c.Owner, locker.Break(ctx, c.Name))
+	}
+	// Output: jobs/import holding stuck <nil>
+}
+
+// A test of what a program does when it loses its lock.
+func ExampleNew_loss() {
+	ctx := context.Background()
+
+	store := memstore.New()
+	locker, err := baton.New(store)
+	if err != nil {
+		log.Fatal(err)
+	}
+	err = locker.Do(ctx, "job", func(ctx context.Context) error {
+		store.Lose("job") // ctx has ended when this returns
+		return ctx.Err()
+	})
+	fmt.Println(errors.Is(err, baton.ErrLost))
+
+	_ = locker.Close()
+	// Output: true
+}

@@ -1,0 +1,38 @@
+#!/usr/bin/env bash
+# Installs the servers and foreign clients that the tests need and this machine lacks.
+set -euo pipefail
+PATH=$PATH:/usr/sbin
+
+missing=()
+need() { # Debian package, then a command that succeeds if it is there
+	local package=$1
+	shift
+	"$@" >/dev/null 2>&1 || missing+=("$package")
+}
+has_postgres() { command -v initdb || compgen -G '/usr/lib/postgresql/*/bin/initdb'; }
+
+need gcc command -v cc # for the race detector
+need git command -v git
+need redis-server command -v redis-server
+need postgresql has_postgres
+need pgbouncer command -v pgbouncer
+need mariadb-server command -v mariadbd
+need etcd-server command -v etcd
+need zookeeper test -e /usr/share/java/zookeeper.jar
+need default-jdk-headless command -v javac
+need libcurator-recipes-java test -e /usr/share/java/curator-recipes.jar
+need python3-redis /usr/bin/python3 -c 'import redis'
+need python3-kazoo /usr/bin/python3 -c 'import kazoo'
+((${#missing[@]})) || exit 0
+
+if ! command -v apt-get >/dev/null; then
+	echo "The tests need what these Debian packages hold: ${missing[*]}" >&2
+	echo "Install them, or run the tests that need no server: go test -short ./..." >&2
+	exit 1
+fi
+echo "Installing with apt-get: ${missing[*]}"
+echo "Debian may start some as system services. The tests do not use those; they start their own."
+root=()
+((EUID == 0)) || root=(sudo)
+"${root[@]}" apt-get update -qq
+"${root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${missing[@]}"
