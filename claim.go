@@ -64,9 +64,7 @@ func (c *claim) onNotice(n driver.Notice) {
 // ask makes one Enqueue or Renew request. The caller's context does not cut it
 // short: that would leave the outcome unknown, and cost a connection.
 func (c *claim) ask(call func(driver.Driver, context.Context, driver.Claim) (driver.Status, error)) (driver.Status, error) {
-	ctx, cancel := context.WithTimeout(c.locker.calls, callTimeout(c.ttl))
-	defer cancel()
-	return call(c.locker.driver, ctx, driver.Claim{
+	return call(c.locker.driver, c.locker.deadlines.forCall(c.ttl), driver.Claim{
 		Name: c.name, ID: c.id, Mode: c.mode(), Limit: c.limit, Owner: c.owner,
 		Try: c.try, TTL: c.ttl, Notify: c.notify,
 	})

@@ -48,12 +48,6 @@ func left(t, now time.Time) time.Duration {
 	return min(t.Sub(now), t.Round(0).Sub(now.Round(0)))
 }
 
-// callTimeout bounds one request, so that a dead connection leaves time to try
-// another within the lease.
-func callTimeout(ttl time.Duration) time.Duration {
-	return min(max(ttl/2, 250*time.Millisecond), 5*time.Second)
-}
-
 // backoff is the pause after the nth failure in a row, counted from zero.
 func backoff(n int, ttl time.Duration) time.Duration {
 	d := min(5*time.Millisecond<<min(n, 6), ttl/16)

@@ -31,6 +31,8 @@ type Locker struct {
 	abort   context.CancelFunc // ends calls
 	close   func() error
 
+	deadlines deadlines
+
 	work atomic.Int64  // waits, releases and running Do functions: what Close flushes
 	idle chan struct{} // signalled when work falls to zero during Close
 
@@ -76,6 +78,7 @@ func newLocker(d driver.Driver, s *settings) *Locker {
 		closing: make(chan struct{}), idle: make(chan struct{}, 1), holds: map[*claim]struct{}{},
 	}
 	l.calls, l.abort = context.WithCancel(context.Background())
+	l.deadlines.parent, l.deadlines.origin = l.calls, time.Now()
 	l.close = sync.OnceValue(l.shutDown)
 	return l
 }

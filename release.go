@@ -54,9 +54,7 @@ func (c *claim) remove(keep time.Time) error {
 		// Rounded up, so that a store that counts milliseconds never frees it early.
 		r.After = max(0, (time.Until(keep) + time.Millisecond - 1).Truncate(time.Millisecond))
 	}
-	ctx, cancel := context.WithTimeout(c.locker.calls, callTimeout(c.ttl))
-	defer cancel()
-	return c.locker.driver.Release(ctx, r)
+	return c.locker.driver.Release(c.locker.deadlines.forCall(c.ttl), r)
 }
 
 // awaitRelease gives a store that answers the time to do so even after ctx has
