@@ -1,0 +1,20 @@
+// Package idempotent is net/http middleware that runs a request once, however
+// often and to whichever instance it is sent, and gives each later copy the
+// first one's response.
+//
+// Two requests are the same if they have the same caller, method, path and
+// Idempotency-Key header. Without that header they are the same if caller,
+// method, path, query and body agree, but only for a few seconds: see [Dedupe].
+//
+//	First of its kind           the handler runs, even if the client hangs up
+//	Same, while the first runs  409 with Retry-After; see [Wait] and [InFlight]
+//	Same, after the first       its response, with Idempotent-Replayed: true
+//	Same key, other payload     422
+//	Bad or missing key          400; see [RequireKey]
+//	Body too large              413; see [MaxBody]
+//	First response too large    410; see [MaxResponse]
+//	Store unavailable           503, and the handler does not run
+//
+// A crash, a lost lock or a failed save after the handler has taken effect lets
+// a retry run again. [Key] closes that gap.
+package idempotent

@@ -1,0 +1,170 @@
+package idempotent
+
+import (
+	"fmt"
+	"log/slog"
+	"net/http"
+	"strings"
+	"time"
+
+	"github.com/baton/baton/driver"
+)
+
+const maxDuration = 366 * 24 * time.Hour
+
+// An Option configures a [Guard]. [New] reports a bad one.
+type Option func(*Guard) error
+
+// Keep sets how long the response to a request with an Idempotency-Key is
+// replayed. The default is 24 hours.
+func Keep(d time.Duration) Option {
+	return func(g *Guard) error {
+		g.keep = d
+		return within("Keep", d, time.Millisecond, maxDuration)
+	}
+}
+
+// Dedupe sets how long after its response a request without an Idempotency-Key
+// is replayed to an equal one. The default is 10 seconds: a double click is one
+// order, and the same order later is another. Dedupe(0) leaves such requests
+// unguarded.
+func Dedupe(d time.Duration) Option {
+	return func(g *Guard) error {
+		if g.dedupe = d; d == 0 {
+			return nil
+		}
+		return within("Dedupe", d, time.Millisecond, maxDuration)
+	}
+}
+
+// RequireKey answers 400 to a request without an Idempotency-Key.
+func RequireKey() Option {
+	return func(g *Guard) error {
+		g.requireKey = true
+		return nil
+	}
+}
+
+// Methods sets which methods are guarded. The default is POST and PATCH.
+func Methods(methods ...string) Option {
+	return func(g *Guard) error {
+		if len(methods) == 0 {
+			return invalid("Methods: name at least one")
+		}
+		g.methods = nil
+		for _, method := range methods {
+			method = strings.ToUpper(strings.TrimSpace(method))
+			if method == "" || strings.Trim(method, "ABCDEFGHIJKLMNOPQRSTUVWXYZ-") != "" {
+				return invalid("Methods: %q is not an HTTP method", method)
+			}
+			g.methods = append(g.methods, method)
+		}
+		return nil
+	}
+}
+
+// Wait makes a duplicate wait up to d for the first request, and then get its
+// response. If the first stored none, the duplicate runs in its place. By
+// default a duplicate does not wait.
+func Wait(d time.Duration) Option {
+	return func(g *Guard) error {
+		g.wait = d
+		return within("Wait", d, 0, maxDuration)
+	}
+}
+
+// InFlight sets the answer to a duplicate of a request that is still running,
+// in place of the 409. The Retry-After header is set when h is called.
+func InFlight(h http.Handler) Option {
+	return func(g *Guard) error {
+		g.inFlight = h
+		return given("InFlight", h != nil)
+	}
+}
+
+// MaxBody sets the size in bytes above which a guarded request gets 413. Each
+// body is held in memory. The default is 1 MiB and the most 1 GiB.
+func MaxBody(n int) Option {
+	return func(g *Guard) error {
+		g.maxBody = n
+		return within("MaxBody", n, 1, 1<<30)
+	}
+}
+
+// MaxResponse sets the size in bytes of the largest response body to store. A
+// larger one still reaches its client, but a retry gets 410 and does not run.
+// The default is 1 MiB and the most 7 MiB.
+func MaxResponse(n int) Option {
+	return func(g *Guard) error {
+		g.maxResponse = n
+		return within("MaxResponse", n, 1, maxRecord-1<<20)
+	}
+}
+
+// StoreErrors also stores and replays 5xx, 408 and 429 answers. By default the
+// retry of such a request runs again.
+func StoreErrors() Option {
+	return func(g *Guard) error {
+		g.storeErrors = true
+		return nil
+	}
+}
+
+// Fingerprint sets what is compared in place of the query and the body, for
+// example to leave out a timestamp. fn must not change body. A result that is
+// JSON is compared as JSON.
+func Fingerprint(fn func(r *http.Request, body []byte) []byte) Option {
+	return func(g *Guard) error {
+		g.fingerprint = fn
+		return given("Fingerprint", fn != nil)
+	}
+}
+
+// AlsoLock makes each run hold a second lock, with the name that fn returns,
+// unless that is empty. While another holds it the request counts as in flight.
+// It is for sharing the work with a service that has its own way to name locks.
+// fn must not change body.
+func AlsoLock(fn func(r *http.Request, body []byte) string) Option {
+	return func(g *Guard) error {
+		g.alsoLock = fn
+		return given("AlsoLock", fn != nil)
+	}
+}
+
+// Responses sets where responses are kept. The default is the Locker's store;
+// another Locker's is its Driver, asserted to [driver.Responses].
+func Responses(store driver.Responses) Option {
+	return func(g *Guard) error {
+		g.responses = store
+		return given("Responses", store != nil)
+	}
+}
+
+// Logger sets where failures of the store and requests without a caller are
+// logged. The default is [slog.Default]; with nil they are not.
+func Logger(l *slog.Logger) Option {
+	return func(g *Guard) error {
+		if g.log = l; l == nil {
+			g.log = slog.New(slog.DiscardHandler)
+		}
+		return nil
+	}
+}
+
+func within[T int | time.Duration](option string, v, least, most T) error {
+	if v < least || v > most {
+		return invalid("%s(%v): it must be from %v to %v", option, v, least, most)
+	}
+	return nil
+}
+
+func given(option string, ok bool) error {
+	if !ok {
+		return invalid("%s(nil)", option)
+	}
+	return nil
+}
+
+func invalid(format string, args ...any) error {
+	return fmt.Errorf("idempotent: %w option %s", driver.ErrInvalid, fmt.Sprintf(format, args...))
+}
