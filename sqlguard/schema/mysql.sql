@@ -1,0 +1,5 @@
+CREATE TABLE IF NOT EXISTS baton_fences (
+    name   VARBINARY(512) PRIMARY KEY,
+    token  BIGINT NOT NULL,
+    format SMALLINT NOT NULL
+) ENGINE = InnoDB;

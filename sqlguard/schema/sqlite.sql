@@ -1,0 +1,5 @@
+CREATE TABLE IF NOT EXISTS baton_fences (
+    name   BLOB PRIMARY KEY,
+    token  INTEGER NOT NULL,
+    format INTEGER NOT NULL
+) WITHOUT ROWID;

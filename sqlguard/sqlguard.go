@@ -1,0 +1,134 @@
+// Package sqlguard runs SQL transactions that cannot overwrite each other's
+// work, on PostgreSQL, MySQL, MariaDB and SQLite.
+//
+// [Guard.Fenced] goes with a baton lock in any store, and refuses a holder whose
+// successor has been there. [Guard.Pessimistic] and [Guard.Optimistic] need no
+// lock: the first locks rows, and the second retries when a version has changed.
+//
+// The package imports no database driver; it works on the program's own pool.
+package sqlguard
+
+import (
+	"context"
+	"database/sql"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"time"
+
+	"github.com/baton/baton"
+	"github.com/baton/baton/driver"
+)
+
+// Match these with [errors.Is]. A bad argument matches [driver.ErrInvalid].
+var (
+	// ErrStale means that a hold is over, so its transaction was refused. It
+	// also matches [baton.ErrLost].
+	ErrStale error = staleError{}
+	// ErrConflict means that another transaction got in the way, and that this
+	// one was rolled back or must be.
+	ErrConflict = errors.New("conflict with another transaction")
+)
+
+type staleError struct{}
+
+func (staleError) Error() string { return "stale hold" }
+func (staleError) Unwrap() error { return baton.ErrLost }
+
+const (
+	maxAttempts = 32
+	maxPause    = 250 * time.Millisecond
+)
+
+// A TxFunc is the body of a transaction. Returning nil commits it; an error or a
+// panic rolls it back. It must not call Commit or Rollback.
+type TxFunc = func(context.Context, *sql.Tx) error
+
+// A Guard runs transactions on one database. It is safe for concurrent use.
+//
+// On PostgreSQL and MySQL they run at READ COMMITTED whatever the server's
+// default, so that a read after a wait sees what the other transaction wrote.
+type Guard struct {
+	db      *sql.DB
+	dialect dialect
+	err     error // what is wrong with New's arguments
+}
+
+// New returns a Guard that borrows db and never closes it. It makes no request.
+// If db is nil or the dialect unknown, every call of the Guard says so.
+func New(db *sql.DB, d Dialect) *Guard {
+	g := &Guard{db: db, dialect: dialects[d]}
+	switch {
+	case g.dialect.schema == "":
+		g.err = invalid("dialect %d: use Postgres, MySQL or SQLite", d)
+	case db == nil:
+		g.err = invalid("database: nil")
+	}
+	return g
+}
+
+func invalid(format string, args ...any) error {
+	return fmt.Errorf("sqlguard: %w %s", driver.ErrInvalid, fmt.Sprintf(format, args...))
+}
+
+// transact runs first and then fn in one transaction. If first meets a conflict,
+// it starts again; what fn returns, and a failed commit, are final.
+func (g *Guard) transact(ctx context.Context, first, fn TxFunc) error {
+	if g.err != nil {
+		return g.err
+	}
+	for attempt := 1; ; attempt++ {
+		final, err := g.attempt(ctx, first, fn)
+		switch {
+		case err == nil:
+			return nil
+		case ctx.Err() != nil:
+			return withCause(ctx, err)
+		case final || !errors.Is(err, ErrConflict) && !g.dialect.conflict(err):
+			return err
+		case attempt < maxAttempts:
+			pause(ctx, attempt)
+		case errors.Is(err, ErrConflict):
+			return fmt.Errorf("sqlguard: gave up after %d attempts: %w", attempt, err)
+		default:
+			return fmt.Errorf("sqlguard: gave up after %d attempts: %w: %w", attempt, ErrConflict, err)
+		}
+	}
+}
+
+func (g *Guard) attempt(ctx context.Context, first, fn TxFunc) (final bool, err error) {
+	tx, err := g.db.BeginTx(ctx, &sql.TxOptions{Isolation: g.dialect.isolation})
+	if err != nil {
+		return false, fmt.Errorf("sqlguard: begin: %w", err)
+	}
+	defer func() { _ = tx.Rollback() }()
+	if err := first(ctx, tx); err != nil {
+		return false, err
+	}
+	if err := fn(ctx, tx); err != nil {
+		return true, err
+	}
+	if err := tx.Commit(); err != nil {
+		return true, fmt.Errorf("sqlguard: commit, which may have taken effect: %w", err)
+	}
+	return true, nil
+}
+
+// withCause adds why ctx ended, such as a lost lock, to an error that may say
+// only that the transaction was already rolled back.
+func withCause(ctx context.Context, err error) error {
+	for _, reason := range []error{ctx.Err(), context.Cause(ctx)} {
+		if !errors.Is(err, reason) {
+			err = fmt.Errorf("%w: %w", err, reason)
+		}
+	}
+	return err
+}
+
+// pause is of random length, so that rivals do not collide again.
+func pause(ctx context.Context, attempt int) {
+	select {
+	case <-time.After(rand.N(min(time.Millisecond<<attempt, maxPause))):
+	case <-ctx.Done():
+	}
+}
