@@ -10,4 +10,8 @@ type Kind struct {
 
 // Kinds lists the stores that the scenario tests run on. A new store gets
 // those tests by adding its line.
-var Kinds = []Kind{}
+var Kinds = []Kind{
+	{"redis", func(t testing.TB) *Store { return Redis(t) }},
+	{"redis-sentinel", func(t testing.TB) *Store { return RedisSentinel(t) }},
+	{"redis-cluster", func(t testing.TB) *Store { return RedisCluster(t) }},
+}
