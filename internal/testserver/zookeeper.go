@@ -1,0 +1,175 @@
+package testserver
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"log"
+	"net"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/go-zookeeper/zk"
+)
+
+// Java returns the command line, up to the main class, of a small JVM that
+// starts fast and has ZooKeeper and these other jars from Debian.
+func Java(t testing.TB, jars ...string) []string {
+	t.Helper()
+	java := Program(t, "java")
+	var path []string
+	for _, name := range append(jars, "zookeeper", "slf4j-simple") {
+		jar := "/usr/share/java/" + name + ".jar"
+		if _, err := os.Stat(jar); err != nil {
+			t.Fatalf("%v; `make test` installs it, and `go test -short` does without", err)
+		}
+		path = append(path, jar)
+	}
+	return []string{
+		java, "-Xmx256m", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1", "-XX:-UsePerfData",
+		"-Dorg.slf4j.simpleLogger.defaultLogLevel=warn", "-cp", strings.Join(path, ":"),
+	}
+}
+
+// ZooKeeper starts one ZooKeeper server. Its sessions last from 2 to 60 seconds.
+func ZooKeeper(t testing.TB) *Store { return ZooKeeperWith(t) }
+
+// ZooKeeperWith is ZooKeeper with further lines of zoo.cfg, which win.
+func ZooKeeperWith(t testing.TB, config ...string) *Store {
+	t.Helper()
+	return zooKeeperStore(t, zooKeeperNode(t, "ZooKeeperServerMain", config))
+}
+
+// ZooKeeperEnsemble starts a ZooKeeper ensemble of three servers.
+func ZooKeeperEnsemble(t testing.TB) *Store {
+	t.Helper()
+	config := []string{"initLimit=100", "syncLimit=15"}
+	for id := 1; id <= 3; id++ {
+		config = append(config, fmt.Sprintf("server.%d=%s:%s", id, Addr(t), Port(Addr(t))))
+	}
+	var nodes []*Process
+	for id := 1; id <= 3; id++ {
+		node := zooKeeperNode(t, "quorum.QuorumPeerMain", config)
+		if err := os.WriteFile(filepath.Join(node.Dir, "myid"), fmt.Append(nil, id), 0o600); err != nil {
+			t.Fatal(err)
+		}
+		nodes = append(nodes, node)
+	}
+	return zooKeeperStore(t, nodes...)
+}
+
+func zooKeeperNode(t testing.TB, main string, extra []string) *Process {
+	t.Helper()
+	java := Java(t)
+	addr, dir := Addr(t), Dir(t)
+	config := append([]string{
+		"dataDir=" + dir, "clientPortAddress=127.0.0.1", "clientPort=" + Port(addr),
+		"tickTime=200", "minSessionTimeout=2000", "maxSessionTimeout=60000", "maxClientCnxns=0",
+		"admin.enableServer=false", "4lw.commands.whitelist=*", "preAllocSize=1024",
+		// The tests kill processes, not the machine, so the page cache is safe enough.
+		"forceSync=no",
+	}, extra...)
+	if err := os.WriteFile(filepath.Join(dir, "zoo.cfg"), []byte(strings.Join(config, "\n")), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	return &Process{
+		// By default, empty containers are removed only once a minute.
+		Args: append(java, "-Dznode.container.checkIntervalMs=500", "-Dznode.container.maxPerMinute=1000000",
+			"org.apache.zookeeper.server."+main, "zoo.cfg"),
+		Addr: addr,
+		Dir:  dir,
+		Ready: func() error {
+			if ZooKeeperStat(addr, "server_state") == "" {
+				return errors.New("not serving")
+			}
+			return nil
+		},
+	}
+}
+
+func zooKeeperStore(t testing.TB, nodes ...*Process) *Store {
+	t.Helper()
+	Start(t, nodes...)
+	s := &Store{
+		Nodes:  nodes,
+		URLFor: func(addrs []string) string { return "zookeeper://" + strings.Join(addrs, ",") + "/baton" },
+	}
+	for _, node := range nodes {
+		s.Addrs = append(s.Addrs, node.Addr)
+	}
+	s.Size = func(t testing.TB) (n int) {
+		t.Helper()
+		conn := ZooKeeperClient(t, s)
+		defer conn.Close()
+		Eventually(t, "ZooKeeper's nodes are counted", func() bool {
+			_, err := conn.Sync("/")
+			if err == nil {
+				n, err = countBelow(conn, "/baton")
+			}
+			return err == nil
+		})
+		return n
+	}
+	return s
+}
+
+// ZooKeeperClient connects a plain client, which the caller closes.
+func ZooKeeperClient(t testing.TB, s *Store) *zk.Conn {
+	t.Helper()
+	conn, _, err := zk.Connect(s.Addrs, 20*time.Second, zk.WithLogger(log.New(io.Discard, "", 0)))
+	if err != nil {
+		t.Fatal(err)
+	}
+	return conn
+}
+
+// countBelow counts a node's descendants, except the store's one fixed node.
+func countBelow(conn *zk.Conn, path string) (int, error) {
+	children, _, err := conn.Children(path)
+	if errors.Is(err, zk.ErrNoNode) {
+		return 0, nil
+	}
+	total := 0
+	for _, child := range children {
+		if err == nil && child != "%baton" {
+			var n int
+			n, err = countBelow(conn, path+"/"+child)
+			total += 1 + n
+		}
+	}
+	return total, err
+}
+
+// ZooKeeperLeader waits until a server of an ensemble says that it leads, and
+// returns it.
+func ZooKeeperLeader(t testing.TB, s *Store) (leader *Process) {
+	t.Helper()
+	Eventually(t, "ZooKeeper has a leader", func() bool {
+		for _, leader = range s.Nodes {
+			if ZooKeeperStat(leader.Addr, "server_state") == "leader" {
+				return true
+			}
+		}
+		return false
+	})
+	return leader
+}
+
+// ZooKeeperStat returns one of a server's figures, such as "watch_count", or
+// nothing if it does not serve.
+func ZooKeeperStat(addr, name string) string {
+	conn, err := net.DialTimeout("tcp", addr, time.Second)
+	if err != nil {
+		return ""
+	}
+	defer func() { _ = conn.Close() }()
+	_ = conn.SetDeadline(time.Now().Add(3 * time.Second))
+	_, _ = io.WriteString(conn, "mntr")
+	reply, _ := io.ReadAll(conn)
+	_, rest, _ := strings.Cut(string(reply), "zk_"+name+"\t")
+	value, _, _ := strings.Cut(rest, "\n")
+	return value
+}
