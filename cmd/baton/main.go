@@ -9,6 +9,7 @@ import (
 	"os"
 	"runtime/debug"
 
+	"github.com/baton/baton/internal/watchdog"
 	"github.com/spf13/cobra"
 )
 
@@ -16,6 +17,7 @@ import (
 var version string
 
 func main() {
+	watchdog.Main()
 	cmd, err := newRoot().ExecuteC()
 	if err != nil && !errors.As(err, new(*exitError)) {
 		err = usagef("%w; see '%s --help'", err, cmd.CommandPath())
@@ -44,8 +46,10 @@ redis+sentinel, redis+cluster, redlock, postgres, mysql, zookeeper and etcd.`,
 	}
 	root.PersistentFlags().String("store", "", "the store's `URL`, or \"local\" (default $BATON_STORE, else local)")
 	root.AddCommand(
+		newRun(),
 		newLs(),
 		newBreak(),
+		newDoctor(),
 	)
 	return root
 }

@@ -1,0 +1,170 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"strings"
+	"text/tabwriter"
+	"time"
+
+	"github.com/baton/baton"
+	"github.com/baton/baton/driver"
+	"github.com/spf13/cobra"
+)
+
+// A diagnosis is what "baton doctor" prints.
+type diagnosis struct {
+	Store     string          `json:"store"` // the scheme alone: the rest may be secret
+	OK        bool            `json:"ok"`
+	Steps     []step          `json:"steps"`
+	RoundTrip float64         `json:"round_trip_ms"`
+	Features  map[string]bool `json:"features"`
+	Findings  []finding       `json:"findings"`
+}
+
+type step struct {
+	Name  string  `json:"name"`
+	OK    bool    `json:"ok"`
+	Took  float64 `json:"ms"`
+	Error string  `json:"error,omitempty"`
+}
+
+type finding struct {
+	Check   string         `json:"check"`
+	Verdict driver.Verdict `json:"verdict"`
+	Detail  string         `json:"detail"`
+	Fix     string         `json:"fix,omitempty"`
+}
+
+var featureNames = []string{"fair", "shared", "counted", "min_hold", "responses"}
+
+func newDoctor() *cobra.Command {
+	var asJSON bool
+	cmd := &cobra.Command{
+		Use:   "doctor",
+		Short: "Check that a store locks, and how safely it is set up",
+		Long: `Connect, lock, renew, hand over and unlock, on a name of its own. Then show the
+round-trip time, what the store supports, and each risk with its fix.
+
+The exit code is 0 if locking works, whatever the risks.`,
+		Example: `  baton doctor --store redis://localhost:6379
+  baton doctor --json`,
+		Args:              cobra.NoArgs,
+		ValidArgsFunction: cobra.NoFileCompletions,
+		RunE: action(func(cmd *cobra.Command, _ []string) error {
+			d := &diagnosis{Features: map[string]bool{}, Findings: []finding{}}
+			failure := d.examine(cmd)
+			d.OK = failure == nil
+			show := d.print
+			if asJSON {
+				show = func(w io.Writer) error { return printJSON(w, d) }
+			}
+			if err := show(cmd.OutOrStdout()); failure == nil {
+				return err
+			}
+			return failure
+		}),
+	}
+	cmd.Flags().BoolVar(&asJSON, "json", false, "print one JSON object")
+	return cmd
+}
+
+func (d *diagnosis) examine(cmd *cobra.Command) error {
+	p := newProbe()
+	defer p.close()
+	err := d.step(cmd.Context(), "connect", func(ctx context.Context) error {
+		store, err := storeURL(cmd)
+		if err != nil {
+			return err
+		}
+		if err := p.connect(ctx, store); err != nil {
+			return err
+		}
+		d.Store, _, _ = strings.Cut(strings.ToLower(store), ":")
+		return nil
+	})
+	if err != nil {
+		return err
+	}
+	// The findings may explain why a later step fails.
+	d.inspect(cmd.Context(), p.locker)
+	for _, s := range []struct {
+		name string
+		do   func(context.Context) error
+	}{{"lock", p.lock}, {"renew", p.renew}, {"hand over", p.handOver}, {"unlock", p.unlock}} {
+		if err := d.step(cmd.Context(), s.name, s.do); err != nil {
+			// Whatever the cause, such as a lost hold, the store is at fault.
+			return &exitError{exitUnavailable, err}
+		}
+	}
+	d.RoundTrip = milliseconds(p.roundTrip)
+	return nil
+}
+
+func (d *diagnosis) step(ctx context.Context, name string, do func(context.Context) error) error {
+	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
+	defer cancel()
+	began := time.Now()
+	err := do(ctx)
+	s := step{Name: name, OK: err == nil, Took: milliseconds(time.Since(began))}
+	if err != nil {
+		s.Error = strings.TrimPrefix(err.Error(), "baton: ")
+	}
+	d.Steps = append(d.Steps, s)
+	return err
+}
+
+func (d *diagnosis) inspect(ctx context.Context, locker *baton.Locker) {
+	store := locker.Driver()
+	f := store.Features()
+	_, responses := store.(driver.Responses)
+	for i, has := range []bool{f.Fair, f.Shared, f.Counted, f.MinHold, responses} {
+		d.Features[featureNames[i]] = has
+	}
+	if examiner, ok := store.(driver.Examiner); ok {
+		ctx, cancel := context.WithTimeout(ctx, probeTimeout)
+		defer cancel()
+		for _, f := range examiner.Examine(ctx) {
+			d.Findings = append(d.Findings, finding(f))
+		}
+	}
+}
+
+func (d *diagnosis) print(w io.Writer) error {
+	table := tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)
+	row := func(verdict driver.Verdict, what, detail string) {
+		_, _ = fmt.Fprintf(table, "%s\t%s\t%s\n", verdict, oneLine(what), oneLine(detail))
+	}
+	for _, s := range d.Steps {
+		verdict := driver.OK
+		if !s.OK {
+			verdict = "FAILED" // the reason goes to stderr
+		}
+		row(verdict, s.Name, fmt.Sprintf("%.2f ms", s.Took))
+	}
+	if d.OK {
+		row("", "round trip", fmt.Sprintf("%.2f ms to %s", d.RoundTrip, d.Store))
+	}
+	features := map[bool][]string{}
+	for _, name := range featureNames {
+		if has, known := d.Features[name]; known {
+			features[has] = append(features[has], name)
+		}
+	}
+	if names := features[true]; names != nil {
+		row("", "supports", strings.Join(names, ", "))
+	}
+	if names := features[false]; names != nil {
+		row("", "lacks", strings.Join(names, ", "))
+	}
+	for _, f := range d.Findings {
+		row(f.Verdict, f.Check, f.Detail)
+		if f.Fix != "" {
+			row("", "", "fix: "+f.Fix)
+		}
+	}
+	return table.Flush()
+}
+
+func milliseconds(d time.Duration) float64 { return float64(d.Nanoseconds()) / 1e6 }
