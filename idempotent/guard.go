@@ -23,6 +23,8 @@ var (
 		Detail: "This " + keyHeader + " was used for a request with another payload."}
 	unavailable = problem.Problem{Status: http.StatusServiceUnavailable,
 		Detail: "The check for duplicates is unavailable, so this copy of the request was not processed. Send it again later."}
+	interrupted = problem.Problem{Status: http.StatusServiceUnavailable,
+		Detail: "The request was interrupted. It may have been processed."}
 	misconfigured = problem.Problem{Status: http.StatusInternalServerError,
 		Detail: "The check for duplicates is set up wrongly, so the request was not processed."}
 )
@@ -166,6 +168,10 @@ func (g *Guard) run(ctx context.Context, w http.ResponseWriter, q *request, next
 		}
 	}()
 	next.ServeHTTP(out, r)
+	if out.status == 0 && ctx.Err() != nil {
+		// The handler gave up with its context. Its silence is no 200.
+		return func() { interrupted.ServeHTTP(w, q.Request) }
+	}
 	returned = true
 	return out.finish
 }

@@ -50,6 +50,7 @@ redis+sentinel, redis+cluster, redlock, postgres, mysql, zookeeper and etcd.`,
 		newLs(),
 		newBreak(),
 		newDoctor(),
+		newProxy(),
 	)
 	return root
 }

@@ -1,0 +1,124 @@
+package main
+
+import (
+	"net/http"
+	"net/url"
+	"path"
+	"strings"
+	"time"
+
+	"github.com/baton/baton/idempotent"
+	"github.com/baton/baton/internal/proxy"
+	"github.com/spf13/cobra"
+)
+
+type proxyFlags struct {
+	listen, upstream, caller, scope          string
+	metrics, responses                       string
+	dedupe, methods                          []string
+	keep, dedupeFor, wait, ttl               time.Duration
+	upstreamTimeout, clientTimeout, drain    time.Duration
+	maxBody, maxResponse                     int
+	requireKey, storeErrors, retryUnanswered bool
+}
+
+func (f *proxyFlags) define(cmd *cobra.Command) {
+	f.keep, f.dedupeFor, f.ttl = 24*time.Hour, 10*time.Second, 10*time.Second
+	f.upstreamTimeout, f.clientTimeout, f.drain = time.Minute, 30*time.Second, 20*time.Second
+
+	flags := cmd.Flags()
+	flags.SortFlags = false
+	flags.StringVar(&f.listen, "listen", "", "serve on this `ADDR`, such as :8080")
+	flags.StringVar(&f.upstream, "upstream", "", "the service's `URL`")
+	flags.StringVar(&f.caller, "caller", "", "`WHO` sent a request: header:NAME, cookie:NAME or none")
+	flags.StringArrayVar(&f.dedupe, "dedupe", nil, "under this `PATH`, also guard requests without a key (repeatable)")
+	durationVar(flags, &f.dedupeFor, "dedupe-for", "", "how long to replay a request without a key")
+	durationVar(flags, &f.keep, "keep", "", "how long to replay a request with a key")
+	flags.BoolVar(&f.requireKey, "require-key", false, "answer 400 to a request without a key")
+	flags.StringSliceVar(&f.methods, "methods", []string{http.MethodPost, http.MethodPatch}, "the methods to guard")
+	durationVar(flags, &f.wait, "wait", "w", "how long a duplicate waits for the first response before it gets 409")
+	flags.IntVar(&f.maxBody, "max-body", 1<<20, "the largest guarded request body, in `BYTES`")
+	flags.IntVar(&f.maxResponse, "max-response", 1<<20, "the largest response body to store, in `BYTES`")
+	flags.BoolVar(&f.storeErrors, "store-errors", false, "also replay the upstream's 5xx, 408 and 429 answers")
+	flags.BoolVar(&f.retryUnanswered, "retry-unanswered", false, "forward the retry of a request that the upstream did not answer")
+	flags.StringVar(&f.scope, "scope", "", "a `NAME` that keeps this service's requests apart from others in the store")
+	flags.StringVar(&f.responses, "responses", "", "keep responses in the store at this `URL` (default the lock's store)")
+	durationVar(flags, &f.ttl, "ttl", "", "the lease: how long a dead proxy blocks a retry")
+	durationVar(flags, &f.upstreamTimeout, "upstream-timeout", "", "how long the upstream may take")
+	durationVar(flags, &f.clientTimeout, "client-timeout", "", "how long a client may stall")
+	durationVar(flags, &f.drain, "drain", "", "how long requests may go on after SIGTERM")
+	flags.StringVar(&f.metrics, "metrics", "", "serve /metrics and /healthz on this `ADDR`")
+}
+
+// config checks what package idempotent does not.
+func (f *proxyFlags) config() (c proxy.Config, err error) {
+	switch {
+	case f.listen == "":
+		return c, usagef("--listen is missing; give an address such as :8080")
+	case f.requireKey && len(f.dedupe) > 0:
+		return c, usagef("--dedupe is for requests without a key, which --require-key refuses; use one of them")
+	case f.upstreamTimeout == 0 || f.clientTimeout == 0 || f.dedupeFor == 0:
+		return c, usagef("--upstream-timeout, --client-timeout and --dedupe-for must be above zero")
+	}
+	c = proxy.Config{
+		DedupeFor: f.dedupeFor, RetryUnanswered: f.retryUnanswered,
+		UpstreamTimeout: f.upstreamTimeout, ClientTimeout: f.clientTimeout,
+		Options: []idempotent.Option{
+			idempotent.Keep(f.keep), idempotent.Wait(f.wait), idempotent.Methods(f.methods...),
+			idempotent.MaxBody(f.maxBody), idempotent.MaxResponse(f.maxResponse),
+		},
+	}
+	if f.requireKey {
+		c.Options = append(c.Options, idempotent.RequireKey())
+	}
+	if f.storeErrors {
+		c.Options = append(c.Options, idempotent.StoreErrors())
+	}
+	for _, root := range f.dedupe {
+		if !strings.HasPrefix(root, "/") || strings.ContainsAny(root, "*?") {
+			return c, usagef("--dedupe %q: give a plain path that begins with /; it covers all paths below it", root)
+		}
+		c.DedupePaths = append(c.DedupePaths, path.Clean(root))
+	}
+	if c.Upstream, err = proxyUpstream(f.upstream); err != nil {
+		return c, err
+	}
+	caller, err := proxyCaller(f.caller)
+	c.Caller = proxyScoped(f.scope, caller)
+	return c, err
+}
+
+// proxyUpstream does not quote the URL in its error, since it may hold a password.
+func proxyUpstream(text string) (*url.URL, error) {
+	u, err := url.Parse(strings.TrimSpace(text))
+	if err != nil || u.Scheme != "http" && u.Scheme != "https" || u.Hostname() == "" ||
+		u.User != nil || u.RawQuery != "" || u.Fragment != "" {
+		return nil, usagef("--upstream: give a URL such as http://127.0.0.1:3000, without user, query or fragment")
+	}
+	return u, nil
+}
+
+func proxyCaller(text string) (func(*http.Request) string, error) {
+	kind, name, _ := strings.Cut(text, ":")
+	kind, name = strings.ToLower(strings.TrimSpace(kind)), strings.TrimSpace(name)
+	token := (&http.Cookie{Name: name}).Valid() == nil // headers' names follow the same rule
+	switch {
+	case kind == "none" && name == "":
+		return idempotent.Anonymous, nil
+	case kind == "header" && token:
+		return idempotent.ByHeader(name), nil
+	case kind == "cookie" && token:
+		return idempotent.ByCookie(name), nil
+	}
+	return nil, usagef("--caller: say how to tell users apart, so that none gets another's response: header:NAME, cookie:NAME or none")
+}
+
+func proxyScoped(scope string, caller func(*http.Request) string) func(*http.Request) string {
+	return func(r *http.Request) string {
+		who := caller(r)
+		if who == "" || scope == "" {
+			return who
+		}
+		return scope + "\x00" + who // no argument can hold a NUL
+	}
+}

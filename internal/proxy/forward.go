@@ -1,0 +1,152 @@
+package proxy
+
+import (
+	"context"
+	"errors"
+	"log"
+	"log/slog"
+	"maps"
+	"net"
+	"net/http"
+	"net/http/httptrace"
+	"net/http/httputil"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"github.com/baton/baton/internal/attempt"
+	"github.com/baton/baton/internal/problem"
+)
+
+const (
+	keyHeader      = "Baton-Request-Key"
+	connectTimeout = 10 * time.Second
+)
+
+var unreachable = problem.Problem{Status: http.StatusBadGateway,
+	Detail: "The upstream service could not be reached, so the request was not processed."}
+
+func unanswered(timedOut bool) problem.Problem {
+	if timedOut {
+		return problem.Problem{Status: http.StatusGatewayTimeout,
+			Detail: "The upstream service did not answer in time. It may have processed the request."}
+	}
+	return problem.Problem{Status: http.StatusBadGateway,
+		Detail: "The upstream service's answer did not arrive in full. It may have processed the request."}
+}
+
+// newTransports returns one transport for unguarded requests and one for guarded
+// ones. The second uses each connection once, for two reasons. When a reused one
+// fails, net/http silently resends a request that has an Idempotency-Key and no
+// body. And an upstream that closes an idle one just as a request is sent cannot
+// be told from one that crashed in the middle of it.
+func newTransports(timeout time.Duration) (pooled, single *http.Transport) {
+	single = &http.Transport{
+		DialContext:         (&net.Dialer{Timeout: connectTimeout}).DialContext,
+		TLSHandshakeTimeout: connectTimeout,
+		DisableCompression:  true,
+		Protocols:           new(http.Protocols),
+	}
+	single.Protocols.SetHTTP1(true)
+	pooled = single.Clone()
+	single.DisableKeepAlives = true
+	pooled.ResponseHeaderTimeout, pooled.IdleConnTimeout, pooled.MaxIdleConnsPerHost = timeout, idleTimeout, 256
+	return pooled, single
+}
+
+// An exchange is one request's trip to the upstream.
+type exchange struct {
+	*Proxy
+	attempt   *attempt.Attempt // nil if the request is not guarded
+	connected atomic.Bool      // from here on the upstream may have acted
+}
+
+func (p *Proxy) forward(w http.ResponseWriter, r *http.Request) {
+	x := &exchange{Proxy: p, attempt: attempt.From(r.Context())}
+	ctx := httptrace.WithClientTrace(r.Context(), &httptrace.ClientTrace{
+		GotConn: func(httptrace.GotConnInfo) { x.connected.Store(true) },
+	})
+	relay := &httputil.ReverseProxy{Rewrite: x.rewrite, ErrorHandler: x.fail, ErrorLog: p.errorLog()}
+	w.Header()["Content-Type"] = nil // or net/http guesses one that the upstream did not send
+	if x.attempt == nil {
+		relay.Transport, relay.FlushInterval = p.pooled, -1
+		relay.ServeHTTP(w, r.WithContext(ctx))
+		return
+	}
+
+	// Hanging up on the upstream would undo nothing, so even after the loss
+	// of the lock its answer is awaited, and stored if it is the first.
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), p.config.UpstreamTimeout)
+	defer cancel()
+	defer context.AfterFunc(p.running, cancel)()
+	whole := false
+	defer func() {
+		if !whole { // ReverseProxy panics when a body breaks off
+			x.settle(unanswered(errors.Is(ctx.Err(), context.DeadlineExceeded)))
+		}
+	}()
+	relay.Transport = p.single
+	relay.ServeHTTP(w, r.WithContext(ctx))
+	whole = true
+}
+
+func (x *exchange) rewrite(r *httputil.ProxyRequest) {
+	r.SetURL(x.config.Upstream)
+	r.Out.Host, r.Out.URL.RawQuery = r.In.Host, r.In.URL.RawQuery
+
+	// What a load balancer in front has said must reach the upstream as before.
+	r.Out.Header["X-Forwarded-For"] = r.In.Header["X-Forwarded-For"]
+	r.SetXForwarded()
+	for _, name := range []string{"Forwarded", "X-Forwarded-Host", "X-Forwarded-Proto"} {
+		if values, ok := r.In.Header[name]; ok {
+			r.Out.Header[name] = values
+		}
+	}
+
+	maps.DeleteFunc(r.Out.Header, isKeyHeader)
+	maps.DeleteFunc(r.Out.Trailer, isKeyHeader)
+	if x.attempt != nil && x.attempt.Key != "" {
+		r.Out.Header.Set(keyHeader, x.attempt.Key)
+	}
+
+	// A tunnel cannot be replayed, and one that carries HTTP/2 would take the
+	// client's later requests past the guard.
+	if x.attempt != nil || strings.Contains(strings.ToLower(r.Out.Header.Get("Upgrade")), "h2c") {
+		r.Out.Header.Del("Upgrade")
+		r.Out.Header.Del("Connection")
+	}
+}
+
+// isKeyHeader also matches underscores, which CGI and WSGI read as hyphens.
+func isKeyHeader(name string, _ []string) bool {
+	return strings.EqualFold(strings.ReplaceAll(name, "_", "-"), keyHeader)
+}
+
+// fail answers when the upstream has sent no status.
+func (x *exchange) fail(w http.ResponseWriter, r *http.Request, err error) {
+	answer := unreachable
+	if x.connected.Load() {
+		answer = unanswered(errors.Is(err, context.DeadlineExceeded))
+	}
+	if x.attempt != nil {
+		x.settle(answer)
+	}
+	if x.attempt != nil || r.Context().Err() == nil { // a client that hangs up is no news
+		x.config.Log.Warn("no answer from the upstream", "method", r.Method, "path", r.URL.EscapedPath(),
+			"sent", x.connected.Load(), "error", err)
+	}
+	answer.ServeHTTP(w, r)
+}
+
+// settle decides what the retry of a failed, guarded exchange gets.
+func (x *exchange) settle(answer problem.Problem) {
+	if x.connected.Load() && !x.config.RetryUnanswered {
+		x.attempt.Instead = &answer
+		return
+	}
+	x.attempt.Forget = true
+}
+
+func (p *Proxy) errorLog() *log.Logger {
+	return slog.NewLogLogger(p.config.Log.Handler(), slog.LevelWarn)
+}
