@@ -2,8 +2,8 @@ package idempotent
 
 import (
 	"bytes"
+	"encoding/hex"
 	"encoding/json"
-	"fmt"
 	"slices"
 	"strconv"
 	"strings"
@@ -144,7 +144,7 @@ func (c *rewriter) text() bool {
 		case r == '"' || r == '\\':
 			c.out = append(c.out, '\\', byte(r))
 		case r < ' ':
-			c.out = fmt.Appendf(c.out, `\u%04x`, r)
+			c.out = hex.AppendEncode(append(c.out, `\u00`...), []byte{byte(r)})
 		default:
 			c.out = utf8.AppendRune(c.out, r)
 		}
