@@ -1,0 +1,175 @@
+//go:build unix
+
+package sqlguard_test
+
+import (
+	"context"
+	"crypto/rand"
+	"database/sql"
+	"fmt"
+	"math"
+	"net/url"
+	"strings"
+	"testing"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/baton/baton"
+	"github.com/baton/baton/driver"
+	"github.com/baton/baton/sqlguard"
+	"github.com/baton/baton/store/memstore"
+)
+
+// longLease is not renewed during a test, so a broken holder never finds out.
+const longLease = time.Hour
+
+func fenceRefusesOnlyLowerTokens(t *testing.T, db *database) {
+	for _, step := range []struct {
+		token int64
+		want  error
+	}{
+		{5, nil}, {5, nil}, {4, sqlguard.ErrStale}, {4, baton.ErrLost}, {6, nil}, {5, sqlguard.ErrStale},
+		{math.MaxInt64, nil}, {math.MaxInt64 - 1, sqlguard.ErrStale},
+	} {
+		wantError(t, db.fence(t.Context(), "a", step.token), step.want)
+	}
+}
+
+func fenceTellsNamesApart(t *testing.T, db *database) {
+	long := strings.Repeat("x", 511)
+	names := []string{"a", "A", "a ", "a\x00", "a/b", "%", `\x61`, "'; --", "订单", "🔒", long + "1", long + "2"}
+	for i, name := range names { // each token is stale for all the names before
+		must(t, db.fence(t.Context(), name, int64(100-i)))
+	}
+	for i, name := range names {
+		wantError(t, db.fence(t.Context(), name, int64(99-i)), sqlguard.ErrStale)
+	}
+}
+
+// This is also the first use, so making the table must not commit the caller's work.
+func fenceRollsBack(t *testing.T, db *database) {
+	tx, err := db.Begin()
+	must(t, err)
+	must(t, takeOne(t.Context(), tx))
+	must(t, db.Fence(t.Context(), tx, "a", 9))
+	must(t, tx.Rollback())
+	must(t, db.fence(t.Context(), "a", 8))
+	db.wantUnits(t, 3)
+}
+
+func fenceRefusesAnUnknownFormat(t *testing.T, db *database) {
+	must(t, db.fence(t.Context(), "a", 1))
+	db.exec(t, "UPDATE baton_fences SET format = 2")
+	wantError(t, db.fence(t.Context(), "a", 7), driver.ErrRefused)
+	if token := db.number(t, "SELECT token FROM baton_fences"); token != 1 {
+		t.Errorf("the row's token was changed to %d", token)
+	}
+}
+
+func fencedRefusesABrokenHolder(t *testing.T, db *database) {
+	store := memstore.New()
+	first, second := newLocker(t, store), newLocker(t, store)
+	names := []string{"b", "a", "b"}
+	must(t, first.DoAll(t.Context(), names, func(ctx context.Context) error {
+		must(t, db.Fenced(ctx, names, takeOne))
+		must(t, second.Break(t.Context(), "b"))
+		must(t, db.Fenced(hold(t, second, "b"), []string{"b"}, takeOne))
+
+		must(t, baton.Held(ctx, "b").Err()) // so only the table can refuse it
+		wantError(t, db.Fenced(ctx, names, never(t)), sqlguard.ErrStale, baton.ErrLost)
+		return db.Fenced(ctx, []string{"a"}, takeOne)
+	}))
+	db.wantUnits(t, 0)
+}
+
+func fencedRollsBackOnLoss(t *testing.T, db *database) {
+	store := memstore.New()
+	ctx := hold(t, newLocker(t, store), "a")
+	wantError(t, db.Fenced(ctx, []string{"a"}, func(ctx context.Context, tx *sql.Tx) error {
+		defer store.Lose("a")
+		return takeOne(ctx, tx)
+	}), baton.ErrLost)
+	db.wantUnits(t, 3)
+	wantError(t, db.Fenced(ctx, []string{"a"}, never(t)), sqlguard.ErrStale)
+}
+
+func fencedStartsOnAPoolOfOne(t *testing.T, db *database) {
+	db.SetMaxOpenConns(1)
+	must(t, db.Fenced(hold(t, newLocker(t, memstore.New()), "a"), []string{"a"}, takeOne))
+	db.wantUnits(t, 2)
+}
+
+func manyMakeTheTableAtOnce(t *testing.T, db *database) {
+	const clients = 12
+	locker := newLocker(t, memstore.New())
+	start := make(chan struct{})
+	var group errgroup.Group
+	for i := range clients {
+		name, own := fmt.Sprint(i), connect(t, db.store.URL())
+		must(t, own.Ping())
+		ctx := hold(t, locker, name)
+		group.Go(func() error {
+			<-start
+			if i%2 == 0 {
+				return own.fence(ctx, name, 1)
+			}
+			return own.Fenced(ctx, []string{name}, func(context.Context, *sql.Tx) error { return nil })
+		})
+	}
+	close(start)
+	must(t, group.Wait())
+	if rows := db.number(t, "SELECT count(*) FROM baton_fences"); rows != clients {
+		t.Errorf("the table has %d rows, want %d", rows, clients)
+	}
+}
+
+func roleWithoutCreate(t *testing.T, dba *database) {
+	role := "app_" + strings.ToLower(rand.Text()[:10])
+	if dba.dialect == sqlguard.Postgres {
+		dba.exec(t, "REVOKE CREATE ON SCHEMA public FROM PUBLIC")
+		dba.exec(t, "CREATE USER "+role+" PASSWORD 'secret'")
+	} else {
+		dba.exec(t, "CREATE USER "+role+" IDENTIFIED BY 'secret'")
+	}
+	dba.exec(t, "GRANT SELECT, UPDATE ON stock TO "+role)
+	u, err := url.Parse(dba.store.URL())
+	must(t, err)
+	u.User = url.UserPassword(role, "secret")
+	app := connect(t, u.String())
+	ctx := hold(t, newLocker(t, memstore.New()), "a")
+
+	if err := app.Fenced(ctx, []string{"a"}, never(t)); err == nil || !strings.Contains(err.Error(), "baton_fences") {
+		t.Errorf("got error %v, want one that names the table", err)
+	}
+	dba.exec(t, app.Schema())
+	dba.exec(t, "GRANT SELECT, INSERT, UPDATE ON baton_fences TO "+role)
+	must(t, app.Fenced(ctx, []string{"a"}, takeOne))
+	must(t, app.fence(ctx, "b", 1))
+	dba.wantUnits(t, 2)
+}
+
+func TestBadArgumentsAreRefusedBeforeAnyRequest(t *testing.T) {
+	db := connect(t, "sqlite://"+t.TempDir()+"/unused.db")
+	must(t, db.Close())
+	locker := newLocker(t, memstore.New())
+	ctx := hold(t, locker, "a")
+	for name, err := range map[string]error{
+		"no names":     db.Fenced(ctx, nil, never(t)),
+		"not held":     db.Fenced(ctx, []string{"a", "b"}, never(t)),
+		"disowned":     db.Fenced(baton.Disown(ctx), []string{"a"}, never(t)),
+		"shared":       db.Fenced(hold(t, locker, "s", baton.Shared()), []string{"s"}, never(t)),
+		"counted":      db.Fenced(hold(t, locker, "c", baton.Limit(2)), []string{"c"}, never(t)),
+		"empty name":   db.Fence(ctx, nil, "", 1),
+		"long name":    db.Fence(ctx, nil, strings.Repeat("x", 513), 1),
+		"zero token":   db.Fence(ctx, nil, "a", 0),
+		"no rows":      db.Pessimistic(ctx, nil, never(t)),
+		"no table":     db.Pessimistic(ctx, []sqlguard.Row{{Column: "id"}}, never(t)),
+		"NUL":          db.Pessimistic(ctx, []sqlguard.Row{{Table: "stock", Column: "id\x00"}}, never(t)),
+		"not UTF-8":    db.Pessimistic(ctx, []sqlguard.Row{{Table: "\xbf", Column: "id"}}, never(t)),
+		"zero dialect": sqlguard.New(db.DB, 0).Optimistic(ctx, never(t)),
+		"nil database": sqlguard.New(nil, sqlguard.MySQL).Fence(ctx, nil, "a", 1),
+	} {
+		t.Run(name, func(t *testing.T) { wantError(t, err, driver.ErrInvalid) })
+	}
+}
