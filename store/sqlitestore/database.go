@@ -1,0 +1,99 @@
+package sqlitestore
+
+import (
+	"context"
+	"database/sql"
+	sqldriver "database/sql/driver"
+	_ "embed"
+	"errors"
+	"fmt"
+	"strings"
+
+	"modernc.org/sqlite"
+	sqlite3 "modernc.org/sqlite/lib"
+
+	"github.com/baton/baton/driver"
+	"github.com/baton/baton/internal/sqlstore"
+)
+
+//go:embed schema.sql
+var schema string
+
+const now = "CAST(round(unixepoch('subsec') * 1000) AS INTEGER)"
+
+var dialect = sqlstore.Dialect{
+	Now: now, BytesOpen: "x'", BytesClose: "'", Parameter: "?", KeepExisting: "ON CONFLICT DO NOTHING",
+	Update: "UPDATE baton_claims", Delete: "DELETE FROM baton_claims",
+}
+
+// raiseTokens keeps tokens at or above the clock in microseconds, so that they
+// still rise after a power cut has undone commits or the file was deleted.
+const raiseTokens = "UPDATE sqlite_sequence SET seq = max(seq, " + now + " * 1000) WHERE name = 'baton_claims'"
+
+// database implements sqlstore.Database.
+type database struct {
+	db   *sql.DB
+	name string // for errors
+}
+
+func (d database) Query(ctx context.Context, statement string, each sqlstore.Each, args ...any) error {
+	return sqlstore.Query(ctx, d.db, statement, each, args...)
+}
+
+// Transact needs no buckets: SQLite has one writer at a time.
+func (d database) Transact(ctx context.Context, _ []int, statements []string, each sqlstore.Each) error {
+	return d.write(ctx, append([]string{raiseTokens}, statements...), each)
+}
+
+func (d database) Create(ctx context.Context) error {
+	return d.write(ctx, []string{schema}, nil)
+}
+
+func (d database) write(ctx context.Context, statements []string, each sqlstore.Each) error {
+	conn, err := d.db.Conn(ctx)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = conn.Close() }()
+
+	// Only BEGIN waits, and only for the busy time-out. Interrupting it would
+	// leave in doubt whether the connection has the write lock.
+	ctx = context.WithoutCancel(ctx)
+	if _, err := conn.ExecContext(ctx, "BEGIN IMMEDIATE"); err != nil {
+		return err
+	}
+	for _, statement := range append(statements, "COMMIT") {
+		if strings.HasPrefix(statement, "SELECT") {
+			err = sqlstore.Query(ctx, conn, statement, each)
+		} else {
+			_, err = conn.ExecContext(ctx, statement)
+		}
+		if err != nil {
+			// Closing the connection rolls back whatever state it is in.
+			_ = conn.Raw(func(any) error { return sqldriver.ErrBadConn })
+			return err
+		}
+	}
+	return nil
+}
+
+func (d database) Classify(err error) error {
+	e, ok := errors.AsType[*sqlite.Error](err)
+	if !ok {
+		return err
+	}
+	switch e.Code() & 0xff {
+	case sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED, sqlite3.SQLITE_PROTOCOL:
+		return fmt.Errorf("%w: another process is writing to %s: %w", sqlstore.ErrAgain, d.name, e)
+	case sqlite3.SQLITE_CANTOPEN, sqlite3.SQLITE_READONLY, sqlite3.SQLITE_PERM:
+		return fmt.Errorf("%w: %s and its folder must be writable: %w", driver.ErrRefused, d.name, e)
+	case sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_CORRUPT:
+		return fmt.Errorf("%w: %s is corrupt or not SQLite's; move it away once no lock is held: %w", driver.ErrRefused, d.name, e)
+	case sqlite3.SQLITE_ERROR:
+		if strings.Contains(e.Error(), "no such table") {
+			return fmt.Errorf("%w from %s: %w", sqlstore.ErrNoTables, d.name, e)
+		}
+		return fmt.Errorf("%w: %s: %w", driver.ErrRefused, d.name, e)
+	}
+	return fmt.Errorf("%s: %w", d.name, e)
+}

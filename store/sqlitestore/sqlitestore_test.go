@@ -1,0 +1,14 @@
+package sqlitestore_test
+
+import (
+	"testing"
+
+	"github.com/baton/baton/internal/sqlstore/sqltest"
+	"github.com/baton/baton/internal/testserver"
+	_ "github.com/baton/baton/store/sqlitestore"
+)
+
+func TestConformance(t *testing.T) {
+	t.Parallel()
+	sqltest.Conformance(t, sqltest.ByURL(testserver.SQLite(t).URL()))
+}
