@@ -14,4 +14,5 @@ var Kinds = []Kind{
 	{"redis", func(t testing.TB) *Store { return Redis(t) }},
 	{"redis-sentinel", func(t testing.TB) *Store { return RedisSentinel(t) }},
 	{"redis-cluster", func(t testing.TB) *Store { return RedisCluster(t) }},
+	{"sqlite", SQLite},
 }

@@ -3,5 +3,6 @@
 package all
 
 import (
-	_ "github.com/baton/baton/store/memstore" // memory://
+	_ "github.com/baton/baton/store/memstore"    // memory://
+	_ "github.com/baton/baton/store/sqlitestore" // sqlite://
 )
