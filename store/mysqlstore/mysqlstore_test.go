@@ -1,0 +1,14 @@
+package mysqlstore_test
+
+import (
+	"testing"
+
+	"github.com/baton/baton/internal/sqlstore/sqltest"
+	"github.com/baton/baton/internal/testserver"
+	_ "github.com/baton/baton/store/mysqlstore"
+)
+
+func TestConformance(t *testing.T) {
+	t.Parallel()
+	sqltest.Conformance(t, sqltest.ByURL(testserver.MySQL(t).URL()))
+}
