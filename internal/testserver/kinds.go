@@ -15,4 +15,6 @@ var Kinds = []Kind{
 	{"redis-sentinel", func(t testing.TB) *Store { return RedisSentinel(t) }},
 	{"redis-cluster", func(t testing.TB) *Store { return RedisCluster(t) }},
 	{"sqlite", SQLite},
+	{"postgres", Postgres},
+	{"mysql", MySQL},
 }

@@ -4,5 +4,7 @@ package all
 
 import (
 	_ "github.com/baton/baton/store/memstore"    // memory://
+	_ "github.com/baton/baton/store/mysqlstore"  // mysql://
+	_ "github.com/baton/baton/store/pgstore"     // postgres://
 	_ "github.com/baton/baton/store/sqlitestore" // sqlite://
 )
