@@ -1,11 +1,13 @@
 package testserver
 
 import (
+	"fmt"
 	"os"
 	"os/exec"
 	"os/user"
 	"path/filepath"
 	"strconv"
+	"strings"
 	"sync"
 	"syscall"
 	"testing"
@@ -139,14 +141,17 @@ func (p *Process) Pause() { p.Signal(syscall.SIGSTOP) }
 // Resume undoes Pause.
 func (p *Process) Resume() { p.Signal(syscall.SIGCONT) }
 
-// Signal signals the server's process group, unless the server has exited.
+// Signal signals the server's process group and its children, which PostgreSQL
+// puts in groups of their own. It does nothing once the server has exited.
 func (p *Process) Signal(sig syscall.Signal) {
 	cmd, exited := p.current()
 	select {
 	case <-exited:
 	default:
 		if cmd != nil {
-			_ = syscall.Kill(-cmd.Process.Pid, sig)
+			for _, pid := range append(children(cmd.Process.Pid), -cmd.Process.Pid) {
+				_ = syscall.Kill(pid, sig)
+			}
 		}
 	}
 }
@@ -161,6 +166,17 @@ func (p *Process) current() (*exec.Cmd, chan struct{}) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	return p.cmd, p.exited
+}
+
+// children finds none on a system without Linux's /proc.
+func children(pid int) (pids []int) {
+	list, _ := os.ReadFile(fmt.Sprintf("/proc/%d/task/%[1]d/children", pid))
+	for field := range strings.FieldsSeq(string(list)) {
+		if child, err := strconv.Atoi(field); err == nil {
+			pids = append(pids, child)
+		}
+	}
+	return pids
 }
 
 func (p *Process) logPath() string { return filepath.Join(p.Dir, "output.log") }
