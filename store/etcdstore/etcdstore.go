@@ -1,0 +1,112 @@
+// Package etcdstore keeps baton's locks in etcd.
+//
+// Importing it registers URLs of the form
+//
+//	etcd://user:password@host1:2379,host2:2379/prefix?tls=true
+//
+// A claim is a key on a lease, and its token is the key's create revision. The
+// claims of one client share a lease for each TTL. etcd counts leases in whole
+// seconds, from about two, so a dead client can block others for that much
+// longer than its TTL.
+package etcdstore
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"strings"
+
+	"go.etcd.io/etcd/api/v3/mvccpb"
+	clientv3 "go.etcd.io/etcd/client/v3"
+
+	"github.com/baton/baton/driver"
+	"github.com/baton/baton/internal/queue"
+	"github.com/baton/baton/internal/session"
+)
+
+// A Store is a client of the locks under one prefix. Pass it to baton.New.
+type Store struct {
+	client     *clientv3.Client
+	ownsClient bool
+	prefix     string // ends with a slash
+	pool       *session.Pool[*lease]
+}
+
+// An Option changes how a Store is set up.
+type Option func(*Store)
+
+// Prefix puts the store's keys under prefix + "/". The default is "/baton".
+func Prefix(prefix string) Option {
+	return func(s *Store) { s.prefix = strings.TrimRight(prefix, "/") + "/" }
+}
+
+// New returns a store that uses client and never closes it. It makes no request.
+func New(client *clientv3.Client, opts ...Option) *Store {
+	s := &Store{client: client, prefix: "/baton/"}
+	for _, opt := range opts {
+		opt(s)
+	}
+	s.pool = session.NewPool(s.grant)
+	return s
+}
+
+// Features implements [driver.Driver].
+func (s *Store) Features() driver.Features {
+	return driver.Features{Fair: true, Shared: true, Counted: true, MinHold: true}
+}
+
+// Enqueue implements [driver.Driver].
+func (s *Store) Enqueue(ctx context.Context, c driver.Claim) (driver.Status, error) {
+	return s.pool.Enqueue(ctx, c)
+}
+
+// Renew implements [driver.Driver].
+func (s *Store) Renew(ctx context.Context, c driver.Claim) (driver.Status, error) {
+	return s.pool.Renew(ctx, c)
+}
+
+// Release implements [driver.Driver]. A delay is rounded up as leases are.
+func (s *Store) Release(ctx context.Context, r driver.Release) error {
+	return s.pool.Release(ctx, r)
+}
+
+// List implements [driver.Driver]. etcd keeps no times, so it shows none.
+func (s *Store) List(ctx context.Context, q driver.Query) ([]driver.Entry, error) {
+	from := s.prefix + escape(q.Prefix)
+	if q.Exact {
+		from = s.queueKey(q.Prefix)
+	}
+	resp, err := s.client.Get(clientv3.WithRequireLeader(ctx), from, clientv3.WithPrefix())
+	if err != nil {
+		return nil, classify(err)
+	}
+	slices.SortFunc(resp.Kvs, func(a, b *mvccpb.KeyValue) int { return cmp.Compare(a.CreateRevision, b.CreateRevision) })
+
+	var entries []driver.Entry
+	walks := map[string]queue.Walk{}
+	for _, kv := range resp.Kvs {
+		name, id, ok := s.splitKey(string(kv.Key))
+		if !ok {
+			continue
+		}
+		e, err := decode(kv)
+		if err != nil {
+			return nil, err
+		}
+		walk := walks[name]
+		e.Name, e.ID, e.State = name, id, walk.Next(e.Mode, e.Limit)
+		walks[name] = walk
+		entries = append(entries, e)
+	}
+	return entries, nil
+}
+
+// Close implements [driver.Driver].
+func (s *Store) Close() error {
+	s.pool.Close()
+	if s.ownsClient {
+		// It reports that its own context has ended, which is no failure.
+		_ = s.client.Close()
+	}
+	return nil
+}

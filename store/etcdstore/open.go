@@ -1,0 +1,83 @@
+package etcdstore
+
+import (
+	"context"
+	"fmt"
+	"net/url"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	clientv3 "go.etcd.io/etcd/client/v3"
+	"go.uber.org/zap"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/backoff"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/connectivity"
+	"google.golang.org/grpc/status"
+
+	"github.com/baton/baton/driver"
+	"github.com/baton/baton/internal/clusterurl"
+)
+
+func init() { driver.Register("etcd", open) }
+
+func open(ctx context.Context, u *url.URL) (driver.Driver, error) {
+	target, err := clusterurl.Parse(u, "2379")
+	if err != nil {
+		return nil, err
+	}
+	// The client's own context bounds its login, but then its whole life.
+	life, abort := context.WithCancel(context.Background())
+	defer context.AfterFunc(ctx, abort)()
+	var opened atomic.Bool
+	client, err := clientv3.New(clientv3.Config{
+		Context: life, Endpoints: target.Servers, Username: target.User, Password: target.Password, TLS: target.TLS,
+		Logger: zap.NewNop(), DialKeepAliveTime: 10 * time.Second, DialKeepAliveTimeout: 3 * time.Second,
+		DialOptions: []grpc.DialOption{
+			// By default, the pause between two dials grows far past any lease.
+			grpc.WithConnectParams(grpc.ConnectParams{
+				Backoff:           backoff.Config{BaseDelay: 50 * time.Millisecond, Multiplier: 1.5, Jitter: 0.2, MaxDelay: 500 * time.Millisecond},
+				MinConnectTimeout: 5 * time.Second,
+			}),
+			grpc.WithChainUnaryInterceptor(failFastUntil(&opened)),
+		},
+	})
+	if err != nil {
+		return nil, classify(err)
+	}
+	var opts []Option
+	if target.Path != "" {
+		opts = append(opts, Prefix(target.Path))
+	}
+	s := New(client, opts...)
+	s.ownsClient = true
+	if _, err := persist(ctx, 10*time.Second, func(ctx context.Context) (*clientv3.GetResponse, error) {
+		return client.Get(ctx, s.prefix, clientv3.WithCountOnly())
+	}); err != nil {
+		_ = s.Close()
+		return nil, err
+	}
+	opened.Store(true)
+	return s, nil
+}
+
+// failFastUntil makes the first requests say why no member can be reached. The
+// client would wait for a connection instead, and report only a time-out.
+func failFastUntil(opened *atomic.Bool) grpc.UnaryClientInterceptor {
+	return func(ctx context.Context, method string, req, reply any, conn *grpc.ClientConn, invoke grpc.UnaryInvoker, opts ...grpc.CallOption) error {
+		if opened.Load() {
+			return invoke(ctx, method, req, reply, conn, opts...)
+		}
+		err := invoke(ctx, method, req, reply, conn, append(opts, grpc.WaitForReady(false))...)
+		if status.Code(err) != codes.Unavailable || conn.GetState() != connectivity.TransientFailure {
+			return err
+		}
+		// gRPC keeps only the text of a connection's error.
+		why := status.Convert(err).Message()
+		if strings.Contains(why, "tls: ") {
+			return fmt.Errorf("%w: %s", driver.ErrRefused, why)
+		}
+		return fmt.Errorf("no member answers: %s", why)
+	}
+}

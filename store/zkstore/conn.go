@@ -1,0 +1,167 @@
+package zkstore
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"time"
+
+	"github.com/go-zookeeper/zk"
+
+	"github.com/baton/baton/driver"
+)
+
+// A conn is a ZooKeeper session, as a session.Session.
+type conn struct {
+	*link
+	zk    *zk.Conn
+	heart sync.WaitGroup
+
+	// spare keeps the watches that nobody waits on, by path. The library cannot
+	// remove one, so without reuse each wait that times out would add another.
+	spare sync.Map
+}
+
+func (s *Store) connect(ctx context.Context, ttl time.Duration) (*conn, error) {
+	ttl = min(ttl, 7*24*time.Hour) // the protocol has 31 bits for milliseconds
+	c := &conn{link: newLink(s, ttl)}
+	var err error
+	// The library derives its write deadline and pings from what it asks for.
+	c.zk, _, err = zk.Connect(s.servers, max(ttl, 100*time.Millisecond),
+		zk.WithHostProvider(c.link), zk.WithDialer(c.dial), zk.WithLogger(c.link), zk.WithEventCallback(c.onEvent),
+		zk.WithMaxConnBufferSize(256<<10))
+	if err != nil {
+		return nil, fmt.Errorf("zookeeper: %w", err)
+	}
+	if err := do(ctx, c, c.login); err != nil {
+		c.Close(false)
+		return nil, err
+	}
+	c.heart.Go(c.beat)
+	return c, nil
+}
+
+// login also reads the marker, since the digest scheme takes any password and
+// only the rights to a node can show that it is wrong.
+func (c *conn) login() error {
+	if c.store.digest != "" {
+		if err := c.zk.AddAuth("digest", []byte(c.store.digest)); err != nil {
+			return err
+		}
+	}
+	// This watch never fires. It makes sure that there is one to send again after
+	// each reconnect, which the link waits for.
+	if _, _, _, err := c.zk.ExistsW(c.store.marker() + "/never"); err != nil {
+		return err
+	}
+	data, _, err := c.zk.Get(c.store.marker())
+	switch {
+	case errors.Is(err, zk.ErrNoNode):
+		return nil
+	case err == nil && string(data) != markerData:
+		return errFormat(c.store.marker())
+	}
+	return err
+}
+
+func (c *conn) onEvent(e zk.Event) {
+	if e.Type == zk.EventSession {
+		c.observe(e.State)
+	} else {
+		c.spare.Delete(e.Path)
+	}
+}
+
+// Await also returns if the node's data changes, which costs a waiter one look.
+func (c *conn) Await(ctx context.Context, path string) error {
+	var events <-chan zk.Event
+	if kept, ok := c.spare.LoadAndDelete(path); ok {
+		events = kept.(<-chan zk.Event)
+	} else {
+		_, err := c.connected(ctx)
+		if err != nil {
+			return err
+		}
+		// Unlike ExistsW, it leaves no watch behind if the node is gone.
+		if _, _, events, err = c.zk.GetW(path); err != nil {
+			return c.classify(ignore(err, zk.ErrNoNode))
+		}
+	}
+	select {
+	case e := <-events:
+		return c.classify(e.Err)
+	case <-ctx.Done():
+		if c.spare.Store(path, events); len(events) > 0 {
+			c.spare.Delete(path)
+		}
+		return ctx.Err()
+	}
+}
+
+func (c *conn) Close(empty bool) {
+	c.mu.Lock()
+	online := c.failures == 0
+	c.mu.Unlock()
+	if empty && online {
+		c.zk.Close()
+	}
+	c.end(errCut)
+	// With the link cut, the request to end the session cannot leave. The
+	// library waits up to a second for its answer, and has stopped by then.
+	go c.zk.Close()
+	c.heart.Wait()
+}
+
+// call runs requests, which take no context, and returns when ctx ends. They go
+// on until their connection answers or is given up.
+func call[T any](ctx context.Context, c *conn, requests func() (T, error)) (T, error) {
+	var zero T
+	if _, err := c.connected(ctx); err != nil {
+		return zero, err
+	}
+	var result T
+	done := make(chan error, 1)
+	go func() {
+		var err error
+		result, err = requests()
+		done <- err
+	}()
+	select {
+	case err := <-done:
+		return result, c.classify(err)
+	case <-c.ctx.Done():
+		return zero, context.Cause(c.ctx)
+	case <-ctx.Done():
+		return zero, fmt.Errorf("zookeeper: %w", ctx.Err())
+	}
+}
+
+// do is call for requests that have no result.
+func do(ctx context.Context, c *conn, requests func() error) error {
+	_, err := call(ctx, c, func() (struct{}, error) { return struct{}{}, requests() })
+	return err
+}
+
+// classify says what an error of the library's means for a claim.
+func (c *conn) classify(err error) error {
+	switch {
+	case err == nil, errors.Is(err, driver.ErrRefused):
+		return err
+	case c.ctx.Err() != nil:
+		return context.Cause(c.ctx)
+	case errors.Is(err, zk.ErrNoAuth), errors.Is(err, zk.ErrAuthFailed):
+		return fmt.Errorf("%w: no rights under %q in ZooKeeper; check the user and password: %w", driver.ErrRefused, c.store.root, err)
+	case errors.Is(err, zk.ErrInvalidACL), errors.Is(err, zk.ErrNoChildrenForEphemerals), errors.Is(err, zk.ErrBadArguments):
+		return fmt.Errorf("%w: under %q: %w", driver.ErrRefused, c.store.root, err)
+	}
+	return err
+}
+
+// ignore drops one kind of error.
+func ignore(err, harmless error) error {
+	if errors.Is(err, harmless) {
+		return nil
+	}
+	return err
+}

@@ -1,0 +1,76 @@
+package zkstore
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/go-zookeeper/zk"
+
+	"github.com/baton/baton/driver"
+)
+
+// Examine implements [driver.Examiner].
+func (s *Store) Examine(ctx context.Context) []driver.Finding {
+	return []driver.Finding{
+		s.examine(ctx, "servers", (*conn).examineServers),
+		s.examine(ctx, "rights", (*conn).examineRights),
+		s.examineTimeouts(ctx),
+	}
+}
+
+func (s *Store) examine(ctx context.Context, check string, run func(*conn) (driver.Finding, error)) (f driver.Finding) {
+	err := s.pool.With(ctx, func(c *conn) (err error) {
+		f, err = call(ctx, c, func() (driver.Finding, error) { return run(c) })
+		return err
+	})
+	if err != nil {
+		f = driver.Finding{Verdict: driver.Unknown, Detail: err.Error()}
+	}
+	f.Check = check
+	return f
+}
+
+func (c *conn) examineServers() (driver.Finding, error) {
+	config, _, err := c.zk.Get("/zookeeper/config")
+	voters := max(1, strings.Count(string(config), ":participant")) // a lone server has no list
+	if voters < 3 {
+		return driver.Finding{
+			Verdict: driver.Risk, Detail: fmt.Sprintf("%d voting: locking stops when one fails", voters),
+			Fix: "run an ensemble of three or five servers",
+		}, err
+	}
+	return driver.Finding{Verdict: driver.OK, Detail: fmt.Sprintf("%d voting, of which %d may fail", voters, (voters-1)/2)}, err
+}
+
+func (c *conn) examineRights() (driver.Finding, error) {
+	acl, _, err := c.zk.GetACL(c.store.root)
+	if errors.Is(err, zk.ErrNoNode) {
+		acl, err = c.store.acl, nil
+	}
+	if slices.ContainsFunc(acl, func(a zk.ACL) bool { return a.Scheme == "world" && a.Perms&^zk.PermRead != 0 }) {
+		return driver.Finding{
+			Verdict: driver.Risk, Detail: fmt.Sprintf("any client may change %q, and so break locks", c.store.root),
+			Fix: "put a user and password in the URL, and give only that user rights to the root",
+		}, err
+	}
+	return driver.Finding{Verdict: driver.OK, Detail: fmt.Sprintf("not everyone may change %q", c.store.root)}, err
+}
+
+// examineTimeouts asks for a session that is too short and one that is too long.
+func (s *Store) examineTimeouts(ctx context.Context) driver.Finding {
+	const check = "session time-outs"
+	var given []time.Duration
+	for _, ttl := range []time.Duration{time.Millisecond, 24 * time.Hour} {
+		c, err := s.connect(ctx, ttl)
+		if err != nil {
+			return driver.Finding{Check: check, Verdict: driver.Unknown, Detail: err.Error()}
+		}
+		given = append(given, c.Timeout())
+		c.Close(true)
+	}
+	return driver.Finding{Check: check, Verdict: driver.OK, Detail: fmt.Sprintf("%v to %v: a TTL outside that range counts as its nearer end", given[0], given[1])}
+}

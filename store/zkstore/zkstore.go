@@ -1,0 +1,146 @@
+// Package zkstore keeps baton's locks in ZooKeeper.
+//
+// Importing it registers URLs of the form
+//
+//	zookeeper://user:password@host1:2181,host2:2181/root?tls=true
+//
+// A claim is an ephemeral sequential node under root/NAME, and its token is the
+// node's czxid. The claims of one client share a session for each TTL. Exclusive
+// locks are shared with Curator's InterProcessMutex and kazoo's Lock on the same
+// path. A claim cannot outlive its session, so MinHold is not supported.
+package zkstore
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"net/url"
+	"slices"
+	"strings"
+
+	"github.com/go-zookeeper/zk"
+
+	"github.com/baton/baton/driver"
+	"github.com/baton/baton/internal/clusterurl"
+	"github.com/baton/baton/internal/session"
+)
+
+func init() { driver.Register("zookeeper", open) }
+
+// A Store is a client of the locks under one root. Pass it to baton.New.
+type Store struct {
+	servers []string
+	root    string
+	digest  string // user:password, or empty
+	acl     []zk.ACL
+	tls     *tls.Config
+	lastSeq int64 // the highest sequence number that a claim may have
+	pool    *session.Pool[*conn]
+}
+
+// An Option changes how a Store is set up.
+type Option func(*Store)
+
+// Root puts the store's nodes under this path, which is made if it is missing.
+// The default is "/baton".
+func Root(path string) Option { return func(s *Store) { s.root = strings.TrimRight(path, "/") } }
+
+// Digest logs in with ZooKeeper's digest scheme. Only that user has rights to
+// the nodes that the store makes, unless [ACL] says otherwise.
+func Digest(user, password string) Option {
+	return func(s *Store) { s.digest = user + ":" + password }
+}
+
+// ACL sets the rights to the nodes that the store makes. Without it or [Digest],
+// they are open to all.
+func ACL(acl ...zk.ACL) Option { return func(s *Store) { s.acl = slices.Clone(acl) } }
+
+// TLS connects with TLS, to the servers' secureClientPort.
+func TLS(config *tls.Config) Option { return func(s *Store) { s.tls = config } }
+
+// New returns a store on the ensemble at these host:port addresses. It makes no
+// request.
+//
+// It cannot borrow a *zk.Conn, which is one session with one time-out that it
+// does not tell.
+func New(servers []string, opts ...Option) (*Store, error) {
+	s := &Store{servers: slices.Clone(servers), root: "/baton", lastSeq: lastSeq}
+	for _, opt := range opts {
+		opt(s)
+	}
+	switch {
+	case len(servers) == 0:
+		return nil, fmt.Errorf("%w ZooKeeper servers: none given", driver.ErrInvalid)
+	case !validRoot(s.root):
+		return nil, fmt.Errorf("%w ZooKeeper root %q: it must be a path such as /baton", driver.ErrInvalid, s.root)
+	case len(s.acl) > 0:
+	case s.digest != "":
+		s.acl = zk.AuthACL(zk.PermAll)
+	default:
+		s.acl = zk.WorldACL(zk.PermAll)
+	}
+	s.pool = session.NewPool(s.connect)
+	return s, nil
+}
+
+func open(ctx context.Context, u *url.URL) (driver.Driver, error) {
+	target, err := clusterurl.Parse(u, "2181")
+	if err != nil {
+		return nil, err
+	}
+	opts := []Option{TLS(target.TLS)}
+	if target.Path != "" {
+		opts = append(opts, Root(target.Path))
+	}
+	if target.User != "" {
+		opts = append(opts, Digest(target.User, target.Password))
+	}
+	s, err := New(target.Servers, opts...)
+	if err != nil {
+		return nil, err
+	}
+	if err := s.pool.With(ctx, func(*conn) error { return nil }); err != nil {
+		return nil, errors.Join(err, s.Close())
+	}
+	return s, nil
+}
+
+// Features implements [driver.Driver].
+func (s *Store) Features() driver.Features {
+	return driver.Features{Fair: true, Shared: true, Counted: true}
+}
+
+// Enqueue implements [driver.Driver].
+func (s *Store) Enqueue(ctx context.Context, c driver.Claim) (driver.Status, error) {
+	return s.pool.Enqueue(ctx, c)
+}
+
+// Renew implements [driver.Driver].
+func (s *Store) Renew(ctx context.Context, c driver.Claim) (driver.Status, error) {
+	return s.pool.Renew(ctx, c)
+}
+
+// Release implements [driver.Driver].
+func (s *Store) Release(ctx context.Context, r driver.Release) error {
+	if r.After > 0 {
+		return fmt.Errorf("%w: ZooKeeper cannot delay a release", errors.ErrUnsupported)
+	}
+	return s.pool.Release(ctx, r)
+}
+
+// List implements [driver.Driver]. It shows other clients' nodes as exclusive
+// claims. ZooKeeper does not tell when a session expires.
+func (s *Store) List(ctx context.Context, q driver.Query) (entries []driver.Entry, err error) {
+	err = s.pool.With(ctx, func(c *conn) (err error) {
+		entries, err = call(ctx, c, func() ([]driver.Entry, error) { return c.list(ctx, q) })
+		return err
+	})
+	return entries, err
+}
+
+// Close implements [driver.Driver].
+func (s *Store) Close() error {
+	s.pool.Close()
+	return nil
+}
