@@ -42,14 +42,20 @@ var serverBehaviours = map[string]func(*testing.T, *database){
 	"AnUnansweredCommitIsNotRetried":  unansweredCommitIsNotRetried,
 }
 
-func TestSQLite(t *testing.T) { t.Parallel(); run(t, testserver.SQLite(t), behaviours) }
+func TestSQLite(t *testing.T) {
+	t.Parallel()
+	run(t, testserver.SQLite(t), behaviours, twoBuyers)
+}
 
-func TestMySQL(t *testing.T) { t.Parallel(); run(t, testserver.MySQL(t), behaviours, serverBehaviours) }
+func TestMySQL(t *testing.T) {
+	t.Parallel()
+	run(t, testserver.MySQL(t), behaviours, twoBuyers, serverBehaviours)
+}
 
 // The server's default isolation is one that would break a read after a wait.
 func TestPostgres(t *testing.T) {
 	t.Parallel()
-	run(t, testserver.PostgresWith(t, "default_transaction_isolation=repeatable read"), behaviours, serverBehaviours)
+	run(t, testserver.PostgresWith(t, "default_transaction_isolation=repeatable read"), behaviours, twoBuyers, serverBehaviours)
 }
 
 func run(t *testing.T, server *testserver.Store, sets ...map[string]func(*testing.T, *database)) {
