@@ -2,10 +2,14 @@ LINT := github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.15.0
 # Most tests sleep through leases, so more of them run at once than there are cores.
 GOTEST := go test -race -parallel 16 -timeout 30m $(TESTFLAGS)
 
-.PHONY: test servers lint test-matrix dist apicheck
+.PHONY: test demo servers lint test-matrix dist apicheck
 
 test: servers
 	$(GOTEST) ./...
+
+# Three shops under load, unprotected and then protected. STORE=url keeps the locks there.
+demo:
+	@go run ./examples/demo -store "$$STORE"
 
 servers:
 	@scripts/install-servers.sh
