@@ -1,0 +1,200 @@
+package redisstore
+
+import (
+	"context"
+	"crypto/rand"
+	_ "embed" // for the scripts
+	"fmt"
+	"slices"
+	"sync/atomic"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/baton/baton/driver"
+	"github.com/baton/baton/internal/batch"
+	"github.com/baton/baton/internal/redisconn"
+)
+
+var (
+	//go:embed lua/format.lua
+	formatLua string
+	//go:embed lua/bucket.lua
+	bucketLua string
+	//go:embed lua/queue.lua
+	queueLua string
+	//go:embed lua/apply.lua
+	applyLua string
+
+	applyScript = redisconn.NewScript(formatLua + bucketLua + queueLua + applyLua)
+)
+
+const (
+	batchSize = 128 // at most 255: a bucket's count is sent as a byte
+	lanes     = 2   // the client prepares one batch while the server runs another
+)
+
+// An answer is the script's reply to one call.
+type answer struct {
+	driver.Status
+	again bool // the script ran out of time, and the call must be repeated
+}
+
+type pending = batch.Call[call, answer]
+
+// queues is the driver for baton's own layout.
+type queues struct {
+	conn     *redisconn.Conn
+	client   string // names this client's channel
+	keys     [buckets]string
+	listener *listener
+
+	// A script can touch every bucket of one server, but only one of a Cluster.
+	together batch.Batcher[call, answer]
+	apart    [buckets]batch.Batcher[call, answer]
+	sharded  atomic.Bool
+}
+
+func newQueues(conn *redisconn.Conn) *queues {
+	q := &queues{conn: conn, client: rand.Text()[:clientSize]}
+	q.listener = newListener(conn, channelPrefix+q.client)
+	q.sharded.Store(conn.IsCluster())
+	q.together = batch.Batcher[call, answer]{Send: q.send, Size: batchSize, Lanes: lanes}
+	for i := range buckets {
+		q.keys[i] = bucketKey(i)
+		q.apart[i] = batch.Batcher[call, answer]{Send: q.send, Size: batchSize, Lanes: 1}
+	}
+	return q
+}
+
+func (q *queues) Features() driver.Features {
+	return driver.Features{Fair: true, Shared: true, Counted: true, MinHold: true}
+}
+
+func (q *queues) Enqueue(ctx context.Context, c driver.Claim) (driver.Status, error) {
+	q.listener.board.Add(c)
+	return q.ask(ctx, c, enqueueCall(c, q.client))
+}
+
+func (q *queues) Renew(ctx context.Context, c driver.Claim) (driver.Status, error) {
+	return q.ask(ctx, c, newCall(opRenew, c.Name, c.ID, 0, 0))
+}
+
+func (q *queues) ask(ctx context.Context, c driver.Claim, k call) (driver.Status, error) {
+	if len(c.ID) != idSize {
+		return driver.Status{}, fmt.Errorf("%w claim ID %q: it must be %d hex digits", driver.ErrInvalid, c.ID, idSize)
+	}
+	st, err := q.do(ctx, k)
+	if err != nil {
+		return driver.Status{}, err
+	}
+	if st.Token != 0 {
+		st.Lease = c.TTL
+	}
+	if st.State == driver.Waiting {
+		q.listener.start()
+	} else {
+		q.listener.board.Remove(c.ID)
+	}
+	return st, nil
+}
+
+func (q *queues) Release(ctx context.Context, r driver.Release) error {
+	q.listener.board.Remove(r.ID)
+	if len(r.ID) != idSize {
+		return nil // no such claim is there
+	}
+	_, err := q.do(ctx, newCall(opRelease, r.Name, r.ID, max(r.After, 0), 0))
+	return err
+}
+
+func (q *queues) Close() error {
+	q.listener.close()
+	return nil
+}
+
+func (q *queues) do(ctx context.Context, k call) (driver.Status, error) {
+	for {
+		batcher := &q.together
+		if q.sharded.Load() {
+			batcher = &q.apart[k.bucket]
+		}
+		a, err := batcher.Do(ctx, k)
+		switch {
+		case err != nil && batcher == &q.together && redis.HasErrorPrefix(err, "CROSSSLOT"):
+			q.sharded.Store(true) // a Cluster behind one address, as some providers run it
+		case err != nil || !a.again:
+			return a.Status, err
+		}
+	}
+}
+
+// send makes one script call of a batch; lua/apply.lua has the arguments.
+func (q *queues) send(ctx context.Context, calls []*pending) error {
+	slices.SortStableFunc(calls, func(a, b *pending) int { return a.In.bucket - b.In.bucket })
+	most := min(len(calls), buckets)
+	keys, counts := make([]string, 0, most), make([]byte, 0, most)
+	args := make([]any, 1, 1+most+2*len(calls))
+	for rest := calls; len(rest) > 0; {
+		n := 1
+		for n < len(rest) && rest[n].In.bucket == rest[0].In.bucket {
+			n++
+		}
+		keys, counts, args = append(keys, q.keys[rest[0].In.bucket]), append(counts, byte(n)), append(args, headerField)
+		for _, c := range rest[:n] {
+			args = append(args, c.In.field)
+		}
+		for _, c := range rest[:n] {
+			args = append(args, c.In.request)
+		}
+		rest = rest[n:]
+	}
+	args[0] = counts
+
+	// A release that a failover forgets costs time, but never a second holder.
+	run, confirm := q.conn.Run, slices.ContainsFunc(calls, func(c *pending) bool { return c.In.request[0] != opRelease })
+	if confirm {
+		run = q.conn.Commit
+	}
+	reply, err := run(ctx, applyScript, keys, args...)
+	if confirm {
+		q.listener.trusted.Store(err == nil && reply.Alone && !q.sharded.Load())
+	}
+	if err != nil {
+		return err
+	}
+	results, err := reply.Slice()
+	if err != nil || len(results) != len(calls) {
+		return fmt.Errorf("redis: %d replies to %d calls", len(results), len(calls))
+	}
+	for i, c := range calls {
+		if c.Out, c.Err = readAnswer(results[i]); c.Out.State == driver.Holding && reply.Grace != nil {
+			c.Err = reply.Grace
+		}
+	}
+	return nil
+}
+
+func readAnswer(result any) (answer, error) {
+	switch result := result.(type) {
+	case int64:
+		if result > 0 {
+			return answer{Status: driver.Status{State: driver.Holding, Token: result}}, nil
+		}
+		return answer{Status: driver.Status{State: driver.Gone}, again: result < 0}, nil
+	case error:
+		return answer{}, redisconn.Classify(result)
+	case []any:
+		if len(result) != 3 {
+			break
+		}
+		token, _ := result[0].(int64)
+		recheck, _ := result[1].(int64)
+		holder, _ := result[2].(string)
+		if token == 0 {
+			return answer{Status: driver.Status{State: driver.Busy, Holder: holder}}, nil
+		}
+		return answer{Status: driver.Status{Token: token, Recheck: time.Duration(recheck) * time.Microsecond, Holder: holder}}, nil
+	}
+	return answer{}, fmt.Errorf("redis: unexpected reply %v", result)
+}

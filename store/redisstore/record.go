@@ -1,0 +1,116 @@
+package redisstore
+
+import (
+	"encoding/binary"
+	"fmt"
+	"hash/crc32"
+	"math"
+	"strings"
+	"time"
+
+	"github.com/baton/baton/driver"
+)
+
+// This file is the Go side of lua/format.lua.
+
+// tags are the buckets' hash tags. Tag i falls in the middle of the ith of 32
+// equal ranges of Cluster slots, so shards get buckets in proportion to their
+// slots. They are part of the stored format, as is bucketOf.
+var tags = [...]string{
+	"10", "263", "25", "32", "171", "166", "58", "153", "11", "262", "24", "33", "170", "167", "59", "152",
+	"102", "115", "137", "5", "63", "74", "56", "41", "103", "114", "136", "4", "62", "75", "57", "40",
+}
+
+const (
+	buckets       = len(tags)
+	idSize        = 32
+	clientSize    = 16
+	headerField   = "#"
+	namePrefix    = "n"
+	channelPrefix = "baton:wake:"
+	queueMark     = 2 // the first byte of a name's field when its claims have fields of their own
+)
+
+// The kinds of call.
+const (
+	opEnqueue byte = iota + 1
+	opTry
+	opRenew
+	opRelease
+)
+
+func bucketOf(name string) int { return int(crc32.ChecksumIEEE([]byte(name)) % uint32(buckets)) }
+
+func bucketKey(i int) string { return "baton:{" + tags[i] + "}:locks" }
+
+// A call is one operation of a batch.
+type call struct {
+	bucket  int
+	field   string
+	request []byte
+}
+
+func newCall(op byte, name, id string, d time.Duration, room int) call {
+	request := append(make([]byte, 0, 1+idSize+8+room), op)
+	request = append(request, id...)
+	request = binary.BigEndian.AppendUint64(request, math.Float64bits(float64(d.Microseconds())))
+	return call{bucket: bucketOf(name), field: namePrefix + name, request: request}
+}
+
+func enqueueCall(c driver.Claim, client string) call {
+	op := opEnqueue
+	if c.Try {
+		op = opTry
+	}
+	k := newCall(op, c.Name, c.ID, c.TTL, 1+4+clientSize+len(c.Owner))
+	k.request = binary.BigEndian.AppendUint32(append(k.request, byte(c.Mode)), uint32(c.Limit))
+	k.request = append(append(k.request, client...), c.Owner...)
+	return k
+}
+
+// A reader takes a record apart. Past the end it gives zeros, and notes that.
+type reader struct {
+	rest  string
+	short bool
+}
+
+func (r *reader) take(n int) string {
+	if n < 0 || n > len(r.rest) {
+		r.short = true
+		return strings.Repeat("\x00", max(n, 0))
+	}
+	taken := r.rest[:n]
+	r.rest = r.rest[n:]
+	return taken
+}
+
+func (r *reader) number() int64 {
+	return int64(math.Float64frombits(binary.BigEndian.Uint64([]byte(r.take(8)))))
+}
+
+func (r *reader) skipLink() {
+	r.take(strings.IndexByte(r.rest, 0))
+	r.take(1)
+}
+
+// decodeClaim leaves the state to the caller, since the stored one does not
+// show the lapses ahead.
+func decodeClaim(name, record string) (driver.Entry, error) {
+	r, e := reader{rest: record}, driver.Entry{Name: name}
+	r.take(1) // state
+	e.Expires = time.UnixMicro(r.number())
+	e.ID = r.take(idSize)
+	r.take(1) // released
+	e.Token = r.number()
+	e.Since = time.UnixMicro(r.number())
+	r.skipLink()
+	r.skipLink()
+	r.number() // TTL
+	e.Mode = driver.Mode(r.take(1)[0])
+	e.Limit = int(binary.BigEndian.Uint32([]byte(r.take(4))))
+	r.take(clientSize)
+	if e.Owner = r.rest; r.short {
+		return e, fmt.Errorf("%w: redis: a claim on %q in key %s is damaged", driver.ErrRefused, name, bucketKey(bucketOf(name)))
+	}
+	return e, nil
+}

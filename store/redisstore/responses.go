@@ -1,0 +1,41 @@
+package redisstore
+
+import (
+	"context"
+	_ "embed" // for the script
+	"errors"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/baton/baton/internal/redisconn"
+)
+
+// responsePrefix ends in the format's version.
+const responsePrefix = "baton:response:1:"
+
+var (
+	//go:embed lua/save.lua
+	saveLua string
+
+	saveScript = redisconn.NewScript(saveLua)
+)
+
+// LoadResponse implements [driver.Responses].
+func (s *Store) LoadResponse(ctx context.Context, key string) ([]byte, error) {
+	reply, err := s.conn.Do(ctx, responsePrefix+key, "get", responsePrefix+key)
+	if err != nil {
+		return nil, err
+	}
+	value, err := reply.Text()
+	if errors.Is(err, redis.Nil) {
+		return nil, nil
+	}
+	return []byte(value), err
+}
+
+// SaveResponse implements [driver.Responses]. It waits for replicas as a grant does.
+func (s *Store) SaveResponse(ctx context.Context, key string, value []byte, keep time.Duration) error {
+	_, err := s.conn.Commit(ctx, saveScript, []string{responsePrefix + key}, value, keep.Milliseconds()+1) // rounded up
+	return err
+}
