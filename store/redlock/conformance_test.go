@@ -1,0 +1,43 @@
+package redlock_test
+
+import (
+	"testing"
+
+	"github.com/baton/baton/driver"
+	"github.com/baton/baton/driver/drivertest"
+	"github.com/baton/baton/internal/testserver"
+)
+
+func conform(t *testing.T, store *testserver.Store) {
+	drivertest.Run(t, func(t *testing.T) driver.Driver {
+		d, err := driver.Open(t.Context(), store.URL())
+		if err != nil {
+			t.Fatal(err)
+		}
+		return d
+	})
+}
+
+func TestConformance(t *testing.T) {
+	t.Parallel()
+	conform(t, testserver.Redlock(t))
+}
+
+func TestConformanceInThePlainLayout(t *testing.T) {
+	t.Parallel()
+	conform(t, testserver.WithLayout(testserver.Redlock(t), "plain"))
+}
+
+func TestConformanceWithOneServerDown(t *testing.T) {
+	t.Parallel()
+	store := testserver.Redlock(t)
+	store.Nodes[0].Kill()
+	conform(t, store)
+}
+
+func TestConformanceWithOneServerHung(t *testing.T) {
+	t.Parallel()
+	store := testserver.Redlock(t)
+	store.Nodes[1].Pause()
+	conform(t, store)
+}

@@ -1,0 +1,100 @@
+package redlock
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/baton/baton/driver"
+)
+
+// rollCall asks each server who it is. One that withholds INFO has no run ID.
+func (s *Store) rollCall(ctx context.Context) *vote {
+	limit := limitOf(ctx)
+	return s.ask(func(srv *server) ballot {
+		return srv.call(limit, func(ctx context.Context) ballot {
+			if err := srv.conn.Ping(ctx); err != nil {
+				return ballot{err: err}
+			}
+			b := ballot{yes: true}
+			if info, err := srv.conn.Do(ctx, "", "INFO", "server"); err == nil {
+				text, _ := info.Text()
+				_, text, _ = strings.Cut(text, "\nrun_id:")
+				b.runID, _, _ = strings.Cut(text, "\r")
+			}
+			return b
+		})
+	})
+}
+
+// twins describes two addresses that lead to one server, which would vote twice.
+func (v *vote) twins() string {
+	seen := map[string]string{}
+	for _, b := range v.yes {
+		if other := seen[b.runID]; other != "" && b.runID != "" {
+			return fmt.Sprintf("%s and %s are the same server", min(other, b.server.addr), max(other, b.server.addr))
+		}
+		seen[b.runID] = b.server.addr
+	}
+	return ""
+}
+
+// greet checks that a majority answers. A server that refuses is an error even
+// then: unlike one that is down, it will not come back by itself.
+func (s *Store) greet(ctx context.Context) error {
+	v := s.rollCall(ctx)
+	err := v.settle(ctx, never)
+	for _, b := range v.failed {
+		if refusal(b.err) {
+			return b.blame()
+		}
+	}
+	if twins := v.twins(); twins != "" {
+		return fmt.Errorf("%w Redlock server list: %s", driver.ErrInvalid, twins)
+	}
+	return err
+}
+
+// Examine implements [driver.Examiner]. For each check it reports the server
+// that does worst.
+func (s *Store) Examine(ctx context.Context) []driver.Finding {
+	roll := s.rollCall(ctx)
+	_ = roll.settle(ctx, never) // the finding tells more than the error
+	findings := []driver.Finding{s.attendance(roll)}
+
+	slices.SortFunc(roll.yes, func(a, b ballot) int { return cmp.Compare(a.server.index, b.server.index) })
+	worse := []driver.Verdict{driver.OK, driver.Unknown, driver.Risk}
+	for _, b := range roll.yes {
+		for _, f := range b.server.conn.Examine(ctx) {
+			if f.Check == "replicas" { // the other servers take their place
+				continue
+			}
+			if f.Verdict != driver.OK {
+				f.Detail = b.server.addr + ": " + f.Detail
+			}
+			switch i := slices.IndexFunc(findings, func(other driver.Finding) bool { return other.Check == f.Check }); {
+			case i < 0:
+				findings = append(findings, f)
+			case slices.Index(worse, f.Verdict) > slices.Index(worse, findings[i].Verdict):
+				findings[i] = f
+			}
+		}
+	}
+	return findings
+}
+
+func (s *Store) attendance(roll *vote) driver.Finding {
+	f := driver.Finding{Check: "majority", Verdict: driver.Risk}
+	f.Detail = fmt.Sprintf("%d of %d servers answer, and %d are needed", len(roll.yes), len(s.servers), s.majority())
+	switch twins := roll.twins(); {
+	case twins != "":
+		f.Detail, f.Fix = twins+", so it votes twice", "list each server once"
+	case len(roll.yes) < len(s.servers):
+		f.Detail, f.Fix = f.Detail+" ("+roll.absences()+")", "bring the others back"
+	default:
+		f.Verdict = driver.OK
+	}
+	return f
+}

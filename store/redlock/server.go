@@ -1,0 +1,98 @@
+package redlock
+
+import (
+	"context"
+	"errors"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/baton/baton/internal/recipe"
+	"github.com/baton/baton/internal/redisconn"
+)
+
+const (
+	// defaultLimit bounds a request whose caller set no deadline.
+	defaultLimit = 5 * time.Second
+	// maxBacklog is how many requests may wait for a server that has stopped
+	// answering. The others let callers go on at full speed, so without a
+	// limit the backlog would grow just as fast.
+	maxBacklog = 256
+)
+
+var errBacklog = errors.New("it has stopped answering")
+
+// A server is one of the independent Redis servers.
+type server struct {
+	index int
+	addr  string
+	conn  *redisconn.Conn
+	locks *recipe.Driver
+	alive context.Context // ends when the Store is closed
+
+	mu      sync.Mutex
+	closed  bool
+	running sync.WaitGroup
+
+	silent  atomic.Bool // it missed its patience, and has not answered since
+	backlog atomic.Int64
+	// unheard is when the first request since the latest answer began.
+	unheard atomic.Pointer[time.Time]
+}
+
+// spawn runs f in the background, unless drain has been called.
+func (srv *server) spawn(f func()) bool {
+	srv.mu.Lock()
+	defer srv.mu.Unlock()
+	if !srv.closed {
+		srv.running.Go(f)
+	}
+	return !srv.closed
+}
+
+// drain waits for all that spawn has started.
+func (srv *server) drain() {
+	srv.mu.Lock()
+	srv.closed = true
+	srv.mu.Unlock()
+	srv.running.Wait()
+}
+
+// limitOf returns the time that ctx allows. Requests take over only that, since
+// ctx is cancelled as soon as a majority has answered.
+func limitOf(ctx context.Context) time.Duration {
+	if deadline, ok := ctx.Deadline(); ok {
+		return time.Until(deadline)
+	}
+	return defaultLimit
+}
+
+// swamped reports whether to spare the server a request that others can answer.
+func (srv *server) swamped() bool {
+	since := srv.unheard.Load()
+	return srv.backlog.Load() >= maxBacklog && since != nil && time.Since(*since) > patience
+}
+
+// try is call, unless the server is swamped.
+func (srv *server) try(limit time.Duration, request func(context.Context) ballot) ballot {
+	if srv.swamped() {
+		return ballot{err: errBacklog}
+	}
+	return srv.call(limit, request)
+}
+
+// call makes one request.
+func (srv *server) call(limit time.Duration, request func(context.Context) ballot) ballot {
+	ctx, cancel := context.WithTimeout(srv.alive, limit)
+	defer cancel()
+	now := time.Now()
+	srv.unheard.CompareAndSwap(nil, &now)
+	srv.backlog.Add(1)
+	defer srv.backlog.Add(-1)
+	b := request(ctx)
+	if b.err == nil {
+		srv.unheard.Store(nil)
+		srv.silent.Store(false)
+	}
+	return b
+}
