@@ -14,6 +14,7 @@ var Kinds = []Kind{
 	{"redis", func(t testing.TB) *Store { return Redis(t) }},
 	{"redis-sentinel", func(t testing.TB) *Store { return RedisSentinel(t) }},
 	{"redis-cluster", func(t testing.TB) *Store { return RedisCluster(t) }},
+	{"redlock", func(t testing.TB) *Store { return Redlock(t, "--appendonly", "yes", "--appendfsync", "always") }},
 	{"sqlite", SQLite},
 	{"postgres", Postgres},
 	{"mysql", MySQL},

@@ -7,5 +7,6 @@ import (
 	_ "github.com/baton/baton/store/mysqlstore"  // mysql://
 	_ "github.com/baton/baton/store/pgstore"     // postgres://
 	_ "github.com/baton/baton/store/redisstore"  // redis://
+	_ "github.com/baton/baton/store/redlock"     // redlock://
 	_ "github.com/baton/baton/store/sqlitestore" // sqlite://
 )
