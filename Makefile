@@ -2,10 +2,11 @@ LINT := github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.15.0
 # Most tests sleep through leases, so more of them run at once than there are cores.
 GOTEST := go test -race -parallel 16 -timeout 30m $(TESTFLAGS)
 
-.PHONY: test demo servers lint test-matrix dist apicheck
+.PHONY: test demo servers lint bench test-matrix dist apicheck
 
 test: servers
 	$(GOTEST) ./...
+	cd bench && $(GOTEST) ./...
 
 # Three shops under load, unprotected and then protected. STORE=url keeps the locks there.
 demo:
@@ -19,6 +20,11 @@ lint:
 	GOOS=darwin go build ./cmd/baton/... ./store/...
 	GOOS=windows go build ./cmd/baton/... ./store/...
 	go run $(LINT) run
+	cd bench && go vet ./... && go run $(LINT) run
+
+# baton beside its peers. bench/doc.go lists the FLAGS.
+bench: servers
+	cd bench && go test -run '^$$' -bench Peers -benchtime 1x -timeout 60m $(FLAGS)
 
 # The conformance suite on newer servers than Debian's. Needs micromamba.
 test-matrix:
