@@ -18,4 +18,6 @@ var Kinds = []Kind{
 	{"sqlite", SQLite},
 	{"postgres", Postgres},
 	{"mysql", MySQL},
+	{"zookeeper", ZooKeeper},
+	{"etcd", Etcd},
 }
