@@ -11,9 +11,9 @@ type Kind struct {
 // Kinds lists the stores that the scenario tests run on. A new store gets
 // those tests by adding its line.
 var Kinds = []Kind{
-	{"redis", func(t testing.TB) *Store { return Redis(t) }},
-	{"redis-sentinel", func(t testing.TB) *Store { return RedisSentinel(t) }},
-	{"redis-cluster", func(t testing.TB) *Store { return RedisCluster(t) }},
+	{"redis", func(t testing.TB) *Store { return Redis(t, RedisDurable...) }},
+	{"redis-sentinel", func(t testing.TB) *Store { return RedisSentinel(t, RedisDurable...) }},
+	{"redis-cluster", func(t testing.TB) *Store { return RedisCluster(t, RedisDurable...) }},
 	{"redlock", func(t testing.TB) *Store { return Redlock(t, "--appendonly", "yes", "--appendfsync", "always") }},
 	{"sqlite", SQLite},
 	{"postgres", Postgres},

@@ -13,6 +13,9 @@ import (
 	"github.com/redis/go-redis/v9"
 )
 
+// RedisDurable are the arguments with which a server survives a restart.
+var RedisDurable = []string{"--appendonly", "yes", "--appendfsync", "always"}
+
 // Redis starts one server that keeps nothing on disk. The arguments go to
 // redis-server after the defaults, so they override them.
 func Redis(t testing.TB, args ...string) *Store {

@@ -50,12 +50,14 @@ func RedisSentinel(t testing.TB, args ...string) *Store {
 }
 
 // RedisCluster starts three primaries and a replica of each; Nodes[i+3] follows
-// Nodes[i], and Addrs has all six. The arguments go to every server. Its URL
-// leaves replicas at the default, since a shard has none after a failover.
+// Nodes[i], and Addrs has all six. The arguments go to every server. Its URL asks
+// for one replica's confirmation, so a shard grants only while both its nodes run.
 func RedisCluster(t testing.TB, args ...string) *Store {
 	t.Helper()
 	const shards, slots = 3, 16384
-	store := &Store{URLFor: func(addrs []string) string { return "redis+cluster://" + strings.Join(addrs, ",") }}
+	store := &Store{URLFor: func(addrs []string) string {
+		return "redis+cluster://" + strings.Join(addrs, ",") + "?replicas=1"
+	}}
 	store.Size = func(t testing.TB) int { return redisSize(t, store.Nodes...) }
 	var buses []string
 	for range 2 * shards {
