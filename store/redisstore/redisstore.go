@@ -12,12 +12,15 @@ package redisstore
 
 import (
 	"context"
+	"fmt"
 	"net/url"
+	"strings"
 	"time"
 
 	"github.com/redis/go-redis/v9"
 
 	"github.com/baton/baton/driver"
+	"github.com/baton/baton/internal/recipe"
 	"github.com/baton/baton/internal/redisconn"
 )
 
@@ -62,6 +65,19 @@ func Replicas(n int) Option {
 // cannot make a second holder.
 func RestartGrace(d time.Duration) Option { return func(c *config) { c.RestartGrace = d } }
 
+// PlainLayout shares locks with code that uses SET name value NX PX ttl. Such
+// locks are exclusive only and have no queue. It is layout=plain in a URL.
+func PlainLayout() Option { return layout(recipe.Plain) }
+
+// TimestampLayout shares locks with code that uses SETNX, GET and GETSET, with
+// the expiry in epoch milliseconds as the value. Such locks are exclusive only
+// and have no queue. It is layout=timestamp in a URL.
+func TimestampLayout() Option { return layout(recipe.Timestamp) }
+
+func layout(l recipe.Layout) Option {
+	return func(c *config) { c.locks = func(conn *redisconn.Conn) driver.Driver { return recipe.New(conn, l) } }
+}
+
 // New returns a store that borrows the client and never closes it. The client is
 // a *redis.Client, which may be a failover client, or a *redis.ClusterClient.
 // With a Ring, or with a negative option, every call fails with
@@ -81,11 +97,19 @@ func New(client redis.UniversalClient, opts ...Option) *Store {
 }
 
 func open(ctx context.Context, u *url.URL) (driver.Driver, error) {
-	target, err := redisconn.ParseURL(u)
+	target, err := redisconn.ParseURL(u, "layout")
 	if err != nil {
 		return nil, err
 	}
 	opts := []Option{func(c *config) { c.Settings = target.Settings }}
+	switch name, given := target.Params["layout"]; {
+	case strings.EqualFold(name, "plain"):
+		opts = append(opts, PlainLayout())
+	case strings.EqualFold(name, "timestamp"):
+		opts = append(opts, TimestampLayout())
+	case given:
+		return nil, fmt.Errorf("%w store URL: layout=%q is unknown; use plain or timestamp, or leave it out", driver.ErrInvalid, name)
+	}
 	s := New(target.Client(), opts...)
 	s.opened = true
 	if err := s.conn.Ping(ctx); err != nil {
