@@ -8,6 +8,7 @@ import (
 	"net"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -102,9 +103,14 @@ func zooKeeperStore(t testing.TB, nodes ...*Process) *Store {
 	}
 	s.Size = func(t testing.TB) (n int) {
 		t.Helper()
-		conn := ZooKeeperClient(t, s)
-		defer conn.Close()
 		Eventually(t, "ZooKeeper's nodes are counted", func() bool {
+			// The client would wait for minutes on a server that hangs.
+			i := slices.IndexFunc(nodes, func(node *Process) bool { return node.Ready() == nil })
+			if i < 0 {
+				return false
+			}
+			conn := ZooKeeperClient(t, nodes[i].Addr)
+			defer conn.Close()
 			_, err := conn.Sync("/")
 			if err == nil {
 				n, err = countBelow(conn, "/baton")
@@ -117,9 +123,9 @@ func zooKeeperStore(t testing.TB, nodes ...*Process) *Store {
 }
 
 // ZooKeeperClient connects a plain client, which the caller closes.
-func ZooKeeperClient(t testing.TB, s *Store) *zk.Conn {
+func ZooKeeperClient(t testing.TB, addrs ...string) *zk.Conn {
 	t.Helper()
-	conn, _, err := zk.Connect(s.Addrs, 20*time.Second, zk.WithLogger(log.New(io.Discard, "", 0)))
+	conn, _, err := zk.Connect(addrs, 20*time.Second, zk.WithLogger(log.New(io.Discard, "", 0)))
 	if err != nil {
 		t.Fatal(err)
 	}
