@@ -37,17 +37,21 @@ local function expiryIn(value)
 end
 
 local kind = redis.call('TYPE', key).ok
-if kind ~= 'string' and kind ~= 'none' then
-  if op == 'take' or op == 'offer' then return reply('wrongtype', 0, kind) end
-  return reply('gone')
-end
-local value = redis.call('GET', key)
+local value = kind == 'string' and redis.call('GET', key)
 
 -- The record of baton's claim is the value itself, or else in the side key.
 -- There it counts whatever expiry the lock key has, since a foreign client that
 -- loses a race overwrites that with GETSET.
 local record = value
-if side then record = value and expiryIn(value) and redis.call('GET', side) end
+if side then
+  record = redis.call('GET', side)
+  if record and not (value and expiryIn(value)) then
+    -- The lock key was deleted or replaced. A foreign client's next SETNX must
+    -- not bring the claim back.
+    redis.call('DEL', side)
+    record = nil
+  end
+end
 
 local claim
 local version = record and record:match('^baton/(%d+) ')
@@ -103,6 +107,7 @@ if op == 'release' then return release() end
 if mine then return claim.lease > 0 and hold() or reply('gone') end
 if op == 'renew' then return reply('gone') end
 
+if kind ~= 'string' and kind ~= 'none' then return reply('wrongtype', 0, kind) end
 if claim then return reply('busy', 0, claim.owner) end
 if value and not (side and (expiryIn(value) or now) < now) then return reply('busy') end
 claim = {token = 0, since = now, lease = lease, owner = owner}

@@ -68,9 +68,12 @@ func (s *Store) Enqueue(ctx context.Context, c driver.Claim) (driver.Status, err
 	offers := s.ask(func(srv *server) ballot {
 		return cl.put(srv, limit, func(ctx context.Context) (driver.Status, error) { return srv.locks.Offer(ctx, c) })
 	})
-	// An error undoes nothing. The same ID is tried again, and an undo that
-	// came late could take away a server that the next try has counted.
 	if err := offers.settle(ctx, offers.decided); err != nil {
+		// After any other error the same ID is tried again, and an undo that
+		// came late could take away a server that the next try has counted.
+		if refusal(err) {
+			s.undo(ctx, c, offers)
+		}
 		return driver.Status{}, err
 	}
 	if !offers.carried() {
