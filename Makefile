@@ -2,7 +2,7 @@ LINT := github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.15.0
 # Most tests sleep through leases, so more of them run at once than there are cores.
 GOTEST := go test -race -parallel 16 -timeout 30m $(TESTFLAGS)
 
-.PHONY: test demo servers lint bench test-matrix dist apicheck
+.PHONY: test demo servers lint bench test-matrix dist apicheck chaos soak
 
 test: servers
 	$(GOTEST) ./...
@@ -25,6 +25,19 @@ lint:
 # baton beside its peers. bench/doc.go lists the FLAGS.
 bench: servers
 	cd bench && go test -run '^$$' -bench Peers -benchtime 1x -timeout 60m $(FLAGS)
+
+# Workers under faults, and under steady load. STORE is a list such as redis,etcd.
+STORE ?= all
+SEED ?= 1
+DURATION ?= 5m
+FAULTS ?= 1
+CHAOS := go test ./internal/chaos -v -count 1 -timeout 0 -store $(STORE) -seed $(SEED) -duration $(DURATION)
+
+chaos: servers
+	$(CHAOS) -run TestChaos -faults $(FAULTS)
+
+soak: servers
+	$(CHAOS) -run TestSoak
 
 # The conformance suite on newer servers than Debian's. Needs micromamba.
 test-matrix:
