@@ -1,0 +1,119 @@
+package redisstore_test
+
+import (
+	"context"
+	"errors"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/baton/baton"
+	"github.com/baton/baton/driver"
+	"github.com/baton/baton/internal/testserver"
+)
+
+func withReplica(t *testing.T) *testserver.Store {
+	server := testserver.Redis(t)
+	addReplica(t, server)
+	return server
+}
+
+func addReplica(t *testing.T, server *testserver.Store) {
+	t.Helper()
+	primary := server.Nodes[0]
+	command(t, primary, "config", "set", "repl-diskless-sync-delay", "0")
+	server.Nodes = append(server.Nodes, testserver.Redis(t, "--replicaof", "127.0.0.1", testserver.Port(primary.Addr)).Nodes[0])
+	testserver.Eventually(t, "the replica confirms writes", func() bool { return testserver.RedisHasReplicas(primary, 1) })
+}
+
+// unconfirmed fails the test unless the call's outcome is unknown for lack of replicas.
+func unconfirmed(t *testing.T, call func(driver.Driver, context.Context, driver.Claim) (driver.Status, error), d driver.Driver, c driver.Claim) {
+	t.Helper()
+	if _, err := call(d, bounded(t), c); err == nil || errors.Is(err, driver.ErrRefused) || !strings.Contains(err.Error(), "replicas confirmed") {
+		t.Fatalf("got %v, want an unknown outcome for lack of replicas", err)
+	}
+}
+
+func TestConformanceOfReplicaConfirmation(t *testing.T) {
+	t.Parallel()
+	server := withReplica(t)
+	byDefault, fixed, none := openDriver(t, server.URL()), openDriver(t, server.URL()+"?replicas=1"), openDriver(t, server.URL()+"?replicas=0")
+	held := newClaim("held", long)
+	enqueue(t, fixed, held, driver.Holding)
+	unconfirmed(t, driver.Driver.Renew, openDriver(t, server.URL()+"?replicas=2"), held)
+
+	server.Nodes[1].Pause()
+	for name, d := range map[string]driver.Driver{"default": byDefault, "fixed": fixed} {
+		c := newClaim(name, long)
+		unconfirmed(t, driver.Driver.Enqueue, d, c)
+		// A repeat on a fresh connection must not pass for want of a write to wait for.
+		unconfirmed(t, driver.Driver.Enqueue, openDriver(t, server.URL()+"?replicas=1"), c)
+		unconfirmed(t, driver.Driver.Renew, d, held)
+		release(t, d, c, 0)
+	}
+	enqueue(t, none, newClaim("none", long), driver.Holding)
+
+	server.Nodes[1].Kill()
+	testserver.Eventually(t, "the replica is dropped", func() bool { return !testserver.RedisHasReplicas(server.Nodes[0], 1) })
+	enqueue(t, byDefault, newClaim("alone", long), driver.Holding)
+	unconfirmed(t, driver.Driver.Enqueue, fixed, newClaim("not alone", long))
+}
+
+func TestAMessageGrantsOnlyWhileThereIsNoReplica(t *testing.T) {
+	t.Parallel()
+	server := testserver.Redis(t)
+	d := openDriver(t, server.URL())
+	handOff := func(name string) driver.State {
+		holder, next, notices := newClaim(name, long), newClaim(name, long), make(chan driver.Notice, 100)
+		next.Notify = func(n driver.Notice) { notices <- n }
+		enqueue(t, d, holder, driver.Holding)
+		enqueue(t, d, next, driver.Waiting)
+		if name == "first" {
+			<-notices // the hint that follows the subscription
+		}
+		release(t, d, holder, 0)
+		return (<-notices).State
+	}
+	if got := handOff("first"); got != driver.Holding {
+		t.Errorf("with no replica the notice says %v", got)
+	}
+	addReplica(t, server)
+	time.Sleep(200 * time.Millisecond) // for how long the client believes its last count
+	if got := handOff("second"); got == driver.Holding {
+		t.Error("a notice granted the lock although the primary has a replica")
+	}
+}
+
+func TestAnEmptyRestartTellsTheHolderAndTokensStillRise(t *testing.T) {
+	t.Parallel()
+	server := testserver.Redis(t)
+	held := lock(t, openLocker(t, server.URL()), "x", baton.TTL(3*time.Second))
+	server.Nodes[0].Restart(t)
+	if next := lock(t, openLocker(t, server.URL()), "x"); next.Token() <= held.Token() {
+		t.Errorf("token %d came after %d", next.Token(), held.Token())
+	}
+	testserver.Eventually(t, "the holder is told", func() bool { return errors.Is(held.Err(), baton.ErrLost) })
+}
+
+func TestRestartGraceKeepsASecondHolderOut(t *testing.T) {
+	t.Parallel()
+	const ttl = 5 * time.Second
+	server := testserver.Redis(t)
+	// Cut off, the holder believes in its lease for as long as it may.
+	link := testserver.NewLink(t, server)
+	held := lock(t, openLocker(t, link.URL()), "x", baton.TTL(ttl))
+	link.Drop()
+	restarted := time.Now()
+	server.Nodes[0].Restart(t)
+
+	locker := openLocker(t, server.URL()+"?restart_grace=5")
+	lock(t, locker, "x")
+	if held.Err() == nil || time.Since(restarted) < ttl {
+		t.Errorf("granted %v after the restart; the first holder's error is %v", time.Since(restarted), held.Err())
+	}
+
+	_, err := openLocker(t, server.URL()+"?restart_grace=1h").Lock(t.Context(), "y", baton.Wait(3*time.Second))
+	if !errors.Is(err, baton.ErrUnavailable) || !strings.Contains(err.Error(), "restart_grace") {
+		t.Errorf("Lock within the grace = %v", err)
+	}
+}
