@@ -1,6 +1,7 @@
 package sqlstore
 
 import (
+	"cmp"
 	"context"
 	"database/sql"
 	"errors"
@@ -70,7 +71,7 @@ func Query(ctx context.Context, q Querier, statement string, each Each, args ...
 	if err != nil {
 		return err
 	}
-	defer func() { err = errors.Join(err, rows.Close()) }()
+	defer func() { err = cmp.Or(err, rows.Close()) }()
 	for more := true; more; more = rows.NextResultSet() {
 		for rows.Next() {
 			if each == nil {

@@ -2,6 +2,7 @@ package mysqlstore
 
 import (
 	"context"
+	"crypto/tls"
 	"database/sql"
 	sqldriver "database/sql/driver"
 	"errors"
@@ -28,7 +29,7 @@ var dialect = sqlstore.Dialect{
 // A transaction that takes several messages keeps its locks while the client is
 // paused or cut off. These make the server end such a session soon.
 const (
-	limitIdling   = "SET @baton_wait_timeout = @@wait_timeout, SESSION wait_timeout = 1"
+	limitIdling   = "SET @baton_wait_timeout = @@wait_timeout, SESSION wait_timeout = 3"
 	restoreIdling = "SET SESSION wait_timeout = @baton_wait_timeout"
 )
 
@@ -132,6 +133,9 @@ func (*database) Classify(err error) error {
 		if errors.Is(err, mismatch) {
 			return fmt.Errorf("%w: %w", driver.ErrRefused, err)
 		}
+	}
+	if _, untrusted := errors.AsType[*tls.CertificateVerificationError](err); untrusted {
+		return fmt.Errorf("%w: %w", driver.ErrRefused, err)
 	}
 	e, ok := errors.AsType[*mysql.MySQLError](err)
 	if !ok {

@@ -29,7 +29,7 @@ func (s *Store) Examine(ctx context.Context) []driver.Finding {
 	if s.db.stepwise.Load() {
 		findings = append(findings, driver.Finding{
 			Check: "round trips", Verdict: driver.Risk,
-			Detail: "a transaction takes several, and a client paused between them blocks others for a second",
+			Detail: "a transaction takes several, and a client paused between them blocks others for three seconds",
 			Fix:    "give the store a pool with multiStatements=true",
 		})
 	}

@@ -59,7 +59,7 @@ func Poll(d time.Duration) Option { return func(o *options) { o.poll = d } }
 //
 // With multiStatements=true in the pool's DSN, a transaction is one round trip.
 // Without it there are about ten, and a client that is paused between them
-// blocks others for a second.
+// blocks others for three seconds.
 func New(db *sql.DB, opts ...Option) *Store {
 	var o options
 	for _, opt := range opts {

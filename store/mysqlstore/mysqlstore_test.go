@@ -1,14 +1,152 @@
 package mysqlstore_test
 
 import (
+	"database/sql"
+	"errors"
+	"net/url"
+	"strings"
 	"testing"
+	"time"
 
+	"github.com/go-sql-driver/mysql"
+
+	"github.com/baton/baton/driver"
 	"github.com/baton/baton/internal/sqlstore/sqltest"
+	"github.com/baton/baton/internal/sqlurl/mysqlurl"
 	"github.com/baton/baton/internal/testserver"
-	_ "github.com/baton/baton/store/mysqlstore"
+	"github.com/baton/baton/store/mysqlstore"
 )
 
 func TestConformance(t *testing.T) {
 	t.Parallel()
-	sqltest.Conformance(t, sqltest.ByURL(testserver.MySQL(t).URL()))
+	server := testserver.MySQL(t)
+	t.Run("URL", func(t *testing.T) { sqltest.Conformance(t, sqltest.ByURL(server.URL())) })
+	t.Run("PoolWithoutMultiStatements", func(t *testing.T) {
+		db := newPool(t, testserver.Database(t, server), func(c *mysql.Config) { c.ClientFoundRows, c.ParseTime = true, true })
+		db.SetMaxIdleConns(16)
+		sqltest.Conformance(t, func(t *testing.T) driver.Driver {
+			d := mysqlstore.New(db)
+			t.Cleanup(func() { _ = d.Close() })
+			return d
+		})
+	})
+}
+
+func newPool(t *testing.T, s *testserver.Store, adjust ...func(*mysql.Config)) *sql.DB {
+	u, _ := url.Parse(s.URL())
+	db, err := mysqlurl.Open(u, adjust...)
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() { _ = db.Close() })
+	return db
+}
+
+func TestOneServer(t *testing.T) {
+	t.Parallel()
+	server := testserver.MySQL(t)
+	sqltest.Behaviour(t, server)
+	for name, test := range map[string]func(*testing.T, *testserver.Store){
+		"CutOffClientBlocksNobody":    sqltest.CutOffClientBlocksNobody,
+		"ClockIsReadAfterTheLock":     clockAfterLock,
+		"ClientsInDifferentTimeZones": timeZones,
+		"PoolOfOneConnection":         poolOfOne,
+		"PoolThatDoesNotCommit":       poolWithoutAutocommit,
+		"UserWithoutCreateRight":      userWithoutCreate,
+		"BadURLs":                     badURLs,
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			test(t, testserver.Database(t, server))
+		})
+	}
+}
+
+func clockAfterLock(t *testing.T, s *testserver.Store) {
+	sqltest.ReadsTheClockAfterTheLock(t, s, "SELECT id FROM baton_buckets FOR UPDATE")
+}
+
+func timeZones(t *testing.T, s *testserver.Store) {
+	sqltest.Contend(t,
+		sqltest.ByURL(sqltest.With(s.URL(), "time_zone=%2B13:00"))(t),
+		sqltest.ByURL(sqltest.With(strings.Replace(s.URL(), "mysql:", "mariadb:", 1), "time_zone='-11:00'"))(t))
+}
+
+func poolOfOne(t *testing.T, s *testserver.Store) {
+	db := newPool(t, s)
+	db.SetMaxOpenConns(1)
+	const session = "SELECT connection_id() * 100000 + @@wait_timeout"
+	before := sqltest.Number(t, db, session)
+	d := mysqlstore.New(db)
+	sqltest.SharesOneConnection(t, d, sqltest.ByURL(s.URL())(t), db.PingContext)
+	if after := sqltest.Number(t, db, session); after != before {
+		t.Errorf("the session and its wait_timeout went from %d to %d", before, after)
+	}
+	sqltest.Finds(t, d, "round trips")
+}
+
+func poolWithoutAutocommit(t *testing.T, s *testserver.Store) {
+	d := mysqlstore.New(newPool(t, s, func(c *mysql.Config) { c.Params = map[string]string{"autocommit": "0"} }))
+	if _, err := d.List(t.Context(), driver.Query{}); !errors.Is(err, driver.ErrRefused) || !strings.Contains(err.Error(), "autocommit=1") {
+		t.Errorf("got %v, want a refusal that names the fix", err)
+	}
+}
+
+func userWithoutCreate(t *testing.T, s *testserver.Store) {
+	db := newPool(t, s, func(c *mysql.Config) { c.MultiStatements = true })
+	sqltest.Exec(t, db, "CREATE USER app IDENTIFIED BY 'secret'")
+	app := sqltest.As(s.URL(), "app", "secret")
+	sqltest.Fails(t, app, driver.ErrRefused, "Access denied")
+	sqltest.Exec(t, db, "GRANT SELECT ON * TO app")
+	sqltest.Fails(t, app, driver.ErrRefused, "creating baton's tables")
+
+	sqltest.Exec(t, db, mysqlstore.Schema(), mysqlstore.Schema())
+	sqltest.Fails(t, app, driver.ErrRefused, "command denied")
+
+	sqltest.Exec(t, db, "GRANT SELECT, INSERT, UPDATE, DELETE ON * TO app")
+	open := sqltest.ByURL(app)
+	sqltest.Contend(t, open(t), open(t))
+	if err := open(t).(driver.Responses).SaveResponse(t.Context(), "k", []byte{1}, time.Hour); err != nil {
+		t.Error(err)
+	}
+	sqltest.Finds(t, open(t))
+}
+
+func badURLs(t *testing.T, s *testserver.Store) {
+	path := func(p string) string { return sqltest.Edit(s.URL(), func(u *url.URL) { u.Path = p }) }
+	sqltest.Fails(t, sqltest.As(s.URL(), "baton", "wrong-secret"), driver.ErrRefused, "Access denied")
+	sqltest.Fails(t, path("/absent"), driver.ErrRefused, "Unknown database")
+	sqltest.Fails(t, path(""), driver.ErrInvalid, "a database")
+	sqltest.Fails(t, sqltest.With(s.URL(), "password=secret"), driver.ErrInvalid, `unknown parameter "password"`)
+	sqltest.Fails(t, sqltest.With(s.URL(), "tls=perhaps"), driver.ErrInvalid, "perhaps")
+	sqltest.Fails(t, sqltest.With(s.URL(), "tls=true"), driver.ErrRefused, "") // no certificate, or a self-signed one
+	sqltest.Fails(t, sqltest.With(s.URL(), "time_zone=Nowhere"), driver.ErrRefused, "time zone")
+	sqltest.Fails(t, sqltest.With(s.URL(), "poll=soon"), driver.ErrInvalid, "poll")
+	sqltest.ByURL(sqltest.With(s.URL(), "TIMEOUT=60&+Poll+=0.05&parsetime=True&charset=utf8mb4,utf8"))(t)
+	sqltest.ByURL(sqltest.With(s.URL(), "socket="+url.QueryEscape(s.Nodes[0].Dir+"/socket")))(t)
+}
+
+func TestServerThatDropsIdleConnectionsAndDoesNotCommit(t *testing.T) {
+	t.Parallel()
+	s := testserver.MySQLWith(t, "--wait-timeout=2", "--autocommit=0", "--transaction-isolation=SERIALIZABLE", "--innodb-flush-log-at-trx-commit=2")
+	a, b := sqltest.ByURL(s.URL())(t), sqltest.ByURL(s.URL())(t)
+	holder := sqltest.Enqueue(t, a, "x", time.Hour, driver.Holding)
+	db := testserver.DB(t, s)
+	testserver.Eventually(t, "the server has dropped the clients' connections", func() bool {
+		return sqltest.Number(t, db, "SELECT count(*) FROM information_schema.processlist WHERE user = 'baton'") == 1
+	})
+	waiter := sqltest.Enqueue(t, b, "x", time.Hour, driver.Waiting)
+	holder.Release(t, a)
+	waiter.AwaitGrant(t)
+	sqltest.Finds(t, a, "durability")
+	sqltest.Contend(t, a, b)
+}
+
+func TestHoldsAndTokensSurviveACrash(t *testing.T) {
+	t.Parallel()
+	sqltest.SurvivesACrash(t, testserver.MySQL(t))
+}
+
+func TestSchemaIsPublished(t *testing.T) {
+	sqltest.Published(t, "../../docs/mysql.md", mysqlstore.Schema())
 }

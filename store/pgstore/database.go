@@ -2,6 +2,7 @@ package pgstore
 
 import (
 	"context"
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"strings"
@@ -111,6 +112,11 @@ func code(err error) string {
 func (database) Classify(err error) error {
 	e, ok := errors.AsType[*pgconn.PgError](err)
 	if !ok {
+		// pgx has no error value for a server without TLS.
+		if _, untrusted := errors.AsType[*tls.CertificateVerificationError](err); untrusted ||
+			strings.HasSuffix(err.Error(), "server refused TLS connection") && !strings.Contains(err.Error(), "\n") {
+			return fmt.Errorf("%w: %w", driver.ErrRefused, err)
+		}
 		return err
 	}
 	switch e.Code {

@@ -93,7 +93,16 @@ func open(ctx context.Context, u *url.URL) (driver.Driver, error) {
 func (s *Store) Close() error {
 	err := s.shared.Close()
 	if s.own {
-		s.pool.Close()
+		// pgx takes up to 15 s over a connection whose server is silent.
+		closed := make(chan struct{})
+		go func() {
+			s.pool.Close()
+			close(closed)
+		}()
+		select {
+		case <-closed:
+		case <-time.After(time.Second):
+		}
 	}
 	return err
 }

@@ -2,7 +2,6 @@
 package pgurl
 
 import (
-	"errors"
 	"fmt"
 	"net/url"
 	"strings"
@@ -18,8 +17,11 @@ func Config(u *url.URL) (*pgxpool.Config, error) {
 	for key, values := range u.Query() {
 		key = strings.ToLower(strings.TrimSpace(key))
 		value := values[len(values)-1]
-		if key == "sslmode" || key == "target_session_attrs" {
+		switch key {
+		case "sslmode", "target_session_attrs", "pool_max_conns":
 			value = strings.ToLower(strings.TrimSpace(value))
+		case "connect_timeout": // whole seconds to libpq
+			value = strings.TrimSuffix(strings.TrimSpace(value), "s")
 		}
 		query.Set(key, value)
 	}
@@ -37,9 +39,6 @@ func Config(u *url.URL) (*pgxpool.Config, error) {
 
 // reason leaves out the URL, which pgx quotes with only some secrets masked.
 func reason(err error) string {
-	if cause := errors.Unwrap(err); cause != nil {
-		err = cause
-	}
 	text := err.Error()
 	if i := strings.LastIndex(text, "`: "); i >= 0 {
 		return text[i+len("`: "):]
