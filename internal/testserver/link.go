@@ -140,7 +140,7 @@ func (l *Link) each(change func(*flow)) {
 }
 
 // nodeAddr matches the ways in which Sentinel and Cluster name a node.
-var nodeAddr = regexp.MustCompile(`127\.0\.0\.1(?:[: ]|\r\n:|(?:\r\n\$4\r\nport)?\r\n\$5\r\n)(\d{5})`)
+var nodeAddr = regexp.MustCompile(`(?:127\.0\.0\.1(?:[: ]|\r\n:|\r\n\$5\r\n)|\$4\r\nport\r\n(?::|\$5\r\n))(\d{5})`)
 
 // translate keeps a client on the Link when a server tells it of other nodes.
 // All ports from Addr have five digits, so no length in the reply changes.

@@ -96,7 +96,7 @@ func TestLinkDelays(t *testing.T) {
 func TestLinkTranslatesTheNodesThatRedisNames(t *testing.T) {
 	link, client, server := linked(t, "redis+cluster://")
 	own := server.LocalAddr().String()
-	reply := "-MOVED 1 127.0.0.1:P\r\n127.0.0.1\r\n:P\r\n127.0.0.1\r\n$5\r\nP\r\n127.0.0.1\r\n$4\r\nport\r\n$5\r\nP\r\n127.0.0.1 P"
+	reply := "-MOVED 1 127.0.0.1:P\r\n127.0.0.1\r\n:P\r\n127.0.0.1\r\n$5\r\nP\r\n127.0.0.1\r\n$4\r\nport\r\n$5\r\nP\r\n$4\r\nport\r\n:P\r\n127.0.0.1 P"
 	number := "\r\n:" + Port(own) + "\r\n"
 	say(t, server, strings.ReplaceAll(reply, "P", Port(own))+number)
 	hear(t, client, strings.ReplaceAll(reply, "P", Port(link.Addr(own)))+number)
