@@ -1,12 +1,20 @@
 package etcdstore_test
 
 import (
+	"errors"
+	"regexp"
+	"slices"
+	"strconv"
 	"testing"
+	"time"
 
+	clientv3 "go.etcd.io/etcd/client/v3"
+
+	"github.com/baton/baton"
 	"github.com/baton/baton/driver"
 	"github.com/baton/baton/driver/drivertest"
 	"github.com/baton/baton/internal/testserver"
-	_ "github.com/baton/baton/store/etcdstore"
+	"github.com/baton/baton/store/etcdstore"
 )
 
 func TestConformance(t *testing.T) {
@@ -14,9 +22,86 @@ func TestConformance(t *testing.T) {
 	server := testserver.Etcd(t)
 	drivertest.Run(t, func(t *testing.T) driver.Driver {
 		d, err := driver.Open(t.Context(), server.URL())
-		if err != nil {
-			t.Fatal(err)
-		}
+		must(t, err)
 		return d
 	})
+}
+
+func TestNewBorrowsAClient(t *testing.T) {
+	t.Parallel()
+	server := testserver.Etcd(t)
+	client := plainClient(t, server)
+	locker, err := baton.New(etcdstore.New(client, etcdstore.Prefix("/shop/")))
+	must(t, err)
+	held := lock(t, locker, "job")
+	if _, err := open(t, "etcd://"+server.Addrs[0]+"/shop").TryLock(t.Context(), "job"); !errors.Is(err, baton.ErrBusy) {
+		t.Errorf("a client of the same prefix got %v", err)
+	}
+	must(t, held.Unlock(t.Context()))
+	must(t, locker.Close())
+	if left, err := client.Get(within(t), "/shop/", clientv3.WithPrefix()); err != nil || left.Count != 0 {
+		t.Errorf("after Close, the client reads %v, %v", left, err)
+	}
+}
+
+func TestStoredLayout(t *testing.T) {
+	t.Parallel()
+	server := testserver.Etcd(t)
+	client, locker := plainClient(t, server), open(t, server.URL())
+	held := lock(t, locker, "a/b@100%", baton.Limit(3), baton.Owner("web 1"))
+	all, err := client.Get(within(t), "/", clientv3.WithPrefix())
+	if err != nil || len(all.Kvs) != 1 {
+		t.Fatalf("the keys are %v, %v", all, err)
+	}
+	if kv := all.Kvs[0]; !regexp.MustCompile(`^/baton/a%2Fb%40100%25/@[0-9a-f]{32}$`).Match(kv.Key) ||
+		string(kv.Value) != "1 2 3 web 1" || kv.CreateRevision != held.Token() || kv.Lease == 0 {
+		t.Errorf("the key of token %d is %v", held.Token(), kv)
+	}
+
+	_, err = client.Put(within(t), "/baton/job/@newer", "2 0 0 web-2")
+	must(t, err)
+	if _, err := locker.Lock(within(t), "job"); !errors.Is(err, driver.ErrRefused) {
+		t.Errorf("behind a claim in another format, Lock gave %v", err)
+	}
+	testserver.Eventually(t, "the refused claim is removed", func() bool { return server.Size(t) == 2 })
+}
+
+func TestATTLThatTheServerLengthens(t *testing.T) {
+	t.Parallel()
+	server := testserver.Etcd(t)
+	client, d := plainClient(t, server), open(t, server.URL()).Driver()
+	for digit, c := range map[string]struct {
+		ttl     time.Duration
+		seconds int64
+	}{"1": {time.Second, 2}, "2": {30*time.Second + time.Millisecond, 31}} {
+		claim := newClaim(digit, digit, c.ttl)
+		if st := ask(t, d.Enqueue, claim, driver.Holding); st.Lease > c.ttl {
+			t.Errorf("the lease is %v for a TTL of %v", st.Lease, c.ttl)
+		}
+		granted := func(id clientv3.LeaseID) bool {
+			lease, err := client.TimeToLive(within(t), id)
+			return err == nil && lease.GrantedTTL == c.seconds
+		}
+		leases, err := client.Leases(within(t))
+		must(t, err)
+		if !slices.ContainsFunc(leases.Leases, func(l clientv3.LeaseStatus) bool { return granted(l.ID) }) {
+			t.Errorf("a TTL of %v got no lease of %d s", c.ttl, c.seconds)
+		}
+	}
+}
+
+// Such a release moves the key to a lease that its owner's renewals do not reach.
+func TestAnotherClientsDelayedReleaseEndsRenewals(t *testing.T) {
+	t.Parallel()
+	server := testserver.Etcd(t)
+	owner, other := open(t, server.URL()).Driver(), open(t, server.URL()).Driver()
+	for digit, state := range []driver.State{driver.Holding, driver.Waiting} {
+		claim := newClaim("job", strconv.Itoa(digit), time.Hour)
+		ask(t, owner.Enqueue, claim, state)
+		must(t, other.Release(within(t), driver.Release{Name: claim.Name, ID: claim.ID, After: time.Minute}))
+		ask(t, owner.Renew, claim, driver.Gone)
+	}
+	if n := server.Size(t); n != 2 {
+		t.Errorf("%d of the two claims are kept for the delay", n)
+	}
 }

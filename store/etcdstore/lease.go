@@ -71,7 +71,7 @@ func (l *lease) Add(ctx context.Context, c driver.Claim) (session.View, error) {
 		return session.View{}, classify(err)
 	}
 	tail := resp.Responses[1].GetResponseRange()
-	return view(queue+c.ID, tail.Kvs, tail.More)
+	return l.view(queue+c.ID, tail.Kvs, tail.More)
 }
 
 func (l *lease) Look(ctx context.Context, p session.Probe) (session.View, error) {
@@ -83,14 +83,14 @@ func (l *lease) Look(ctx context.Context, p session.Probe) (session.View, error)
 			return session.View{}, err
 		}
 		if p.Token = own.Kvs[0].CreateRevision; p.Holding {
-			return view(key, own.Kvs, false)
+			return l.view(key, own.Kvs, false)
 		}
 	}
 	resp, err := l.get(ctx, queue, nearest(p.Claim, p.Token)...)
 	if err != nil {
 		return session.View{}, err
 	}
-	return view(key, resp.Kvs, resp.More)
+	return l.view(key, resp.Kvs, resp.More)
 }
 
 // nearest reads a queue backwards from a token, or from its end for zero, as far
@@ -106,9 +106,10 @@ func nearest(c driver.Claim, token int64) []clientv3.OpOption {
 	}
 }
 
-// view takes the result of nearest, which begins with key if that exists.
-func view(key string, kvs []*mvccpb.KeyValue, more bool) (session.View, error) {
-	if len(kvs) == 0 || string(kvs[0].Key) != key {
+// view takes the result of nearest, which begins with key if that exists. A key
+// on another lease was released with a delay, and renewals no longer reach it.
+func (l *lease) view(key string, kvs []*mvccpb.KeyValue, more bool) (session.View, error) {
+	if len(kvs) == 0 || string(kvs[0].Key) != key || clientv3.LeaseID(kvs[0].Lease) != l.id {
 		return session.View{}, nil
 	}
 	v := session.View{Ticket: session.Ticket{Key: key, Token: kvs[0].CreateRevision}}

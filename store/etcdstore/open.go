@@ -29,19 +29,13 @@ func open(ctx context.Context, u *url.URL) (driver.Driver, error) {
 	}
 	// The client's own context bounds its login, but then its whole life.
 	life, abort := context.WithCancel(context.Background())
-	defer context.AfterFunc(ctx, abort)()
+	detach := context.AfterFunc(ctx, abort)
+	defer detach()
 	var opened atomic.Bool
 	client, err := clientv3.New(clientv3.Config{
 		Context: life, Endpoints: target.Servers, Username: target.User, Password: target.Password, TLS: target.TLS,
 		Logger: zap.NewNop(), DialKeepAliveTime: 10 * time.Second, DialKeepAliveTimeout: 3 * time.Second,
-		DialOptions: []grpc.DialOption{
-			// By default, the pause between two dials grows far past any lease.
-			grpc.WithConnectParams(grpc.ConnectParams{
-				Backoff:           backoff.Config{BaseDelay: 50 * time.Millisecond, Multiplier: 1.5, Jitter: 0.2, MaxDelay: 500 * time.Millisecond},
-				MinConnectTimeout: 5 * time.Second,
-			}),
-			grpc.WithChainUnaryInterceptor(failFastUntil(&opened)),
-		},
+		DialOptions: dialOptions(target, &opened),
 	})
 	if err != nil {
 		return nil, classify(err)
@@ -52,14 +46,34 @@ func open(ctx context.Context, u *url.URL) (driver.Driver, error) {
 	}
 	s := New(client, opts...)
 	s.ownsClient = true
-	if _, err := persist(ctx, 10*time.Second, func(ctx context.Context) (*clientv3.GetResponse, error) {
+	_, err = persist(ctx, 10*time.Second, func(ctx context.Context) (*clientv3.GetResponse, error) {
 		return client.Get(ctx, s.prefix, clientv3.WithCountOnly())
-	}); err != nil {
+	})
+	if err == nil && !detach() { // ctx ended just now, and took the client with it
+		err = classify(ctx.Err())
+	}
+	if err != nil {
 		_ = s.Close()
 		return nil, err
 	}
 	opened.Store(true)
 	return s, nil
+}
+
+func dialOptions(target clusterurl.Target, opened *atomic.Bool) []grpc.DialOption {
+	opts := []grpc.DialOption{
+		// By default, the pause between two dials grows far past any lease.
+		grpc.WithConnectParams(grpc.ConnectParams{
+			Backoff:           backoff.Config{BaseDelay: 50 * time.Millisecond, Multiplier: 1.5, Jitter: 0.2, MaxDelay: 500 * time.Millisecond},
+			MinConnectTimeout: 5 * time.Second,
+		}),
+		grpc.WithChainUnaryInterceptor(failFastUntil(opened)),
+	}
+	if target.TLS != nil && target.TLS.ServerName != "" {
+		// gRPC would check each member's own host instead.
+		opts = append(opts, grpc.WithAuthority(target.TLS.ServerName))
+	}
+	return opts
 }
 
 // failFastUntil makes the first requests say why no member can be reached. The

@@ -1,0 +1,50 @@
+package etcdstore_test
+
+import (
+	"errors"
+	"strings"
+	"testing"
+
+	"github.com/baton/baton/driver"
+	"github.com/baton/baton/internal/testserver"
+)
+
+// wantFindings looks for each line among the findings, written as
+// "check: verdict: detail".
+func wantFindings(t *testing.T, url string, lines ...string) {
+	t.Helper()
+	report := ""
+	for _, f := range open(t, url).Driver().(driver.Examiner).Examine(within(t)) {
+		if (f.Verdict == driver.Risk) != (f.Fix != "") {
+			t.Errorf("a risk and only a risk has a fix: %+v", f)
+		}
+		report += f.Check + ": " + string(f.Verdict) + ": " + f.Detail + "\n"
+	}
+	for _, line := range lines {
+		if !strings.Contains(report, line) {
+			t.Errorf("no %q in:\n%s", line, report)
+		}
+	}
+}
+
+func TestExamineApprovesThreeMembers(t *testing.T) {
+	t.Parallel()
+	wantFindings(t, testserver.EtcdCluster(t).URL(), "members: ok: 3 voting, of which 1 may fail", "alarms: ok", "shortest lease: ok: 2s")
+}
+
+func TestExamineNeedsNoAdministrator(t *testing.T) {
+	t.Parallel()
+	wantFindings(t, urlOf(startWithUsers(t), "app:s3cret@", "/baton"), "members: risk: 1 voting", "alarms: ok", "shortest lease: ok")
+}
+
+func TestAFullDatabaseRefusesClaimsAndExamineSaysWhy(t *testing.T) {
+	t.Parallel()
+	server := testserver.EtcdWith(t, "http://"+testserver.Addr(t), "--quota-backend-bytes=500000")
+	if _, err := plainClient(t, server).Put(within(t), "filler", strings.Repeat("x", 600_000)); err == nil {
+		t.Fatal("the quota was not reached")
+	}
+	if _, err := open(t, server.URL()).Lock(within(t), "job"); !errors.Is(err, driver.ErrRefused) {
+		t.Errorf("Lock gave %v", err)
+	}
+	wantFindings(t, server.URL(), "alarms: risk: NOSPACE", "shortest lease: unknown")
+}
