@@ -36,7 +36,7 @@ func Parse(u *url.URL, defaultPort string) (Target, error) {
 }
 
 func parse(u *url.URL, defaultPort string) (t Target, err error) {
-	for host := range strings.SplitSeq(u.Host, ",") {
+	for i, host := range strings.Split(u.Host, ",") {
 		server := url.URL{Host: host}
 		port := cmp.Or(server.Port(), defaultPort)
 		if server.Hostname() == "" {
@@ -44,7 +44,8 @@ func parse(u *url.URL, defaultPort string) (t Target, err error) {
 		}
 		if n, err := strconv.ParseUint(port, 10, 16); err != nil || n == 0 ||
 			strings.Contains(server.Hostname(), ":") && !strings.HasPrefix(host, "[") {
-			return t, fmt.Errorf("%q is not a host:port", host)
+			// It is not quoted: with a mistyped @, it is the user and password.
+			return t, fmt.Errorf("server %d is not a host:port", i+1)
 		}
 		t.Servers = append(t.Servers, net.JoinHostPort(server.Hostname(), port))
 	}

@@ -64,7 +64,7 @@ func ZooKeeperEnsemble(t testing.TB) *Store {
 
 func zooKeeperNode(t testing.TB, main string, extra []string) *Process {
 	t.Helper()
-	java := Java(t)
+	java := Java(t, "netty-codec") // TLS needs it, and Debian's zookeeper.jar does not name it
 	addr, dir := Addr(t), Dir(t)
 	config := append([]string{
 		"dataDir=" + dir, "clientPortAddress=127.0.0.1", "clientPort=" + Port(addr),
