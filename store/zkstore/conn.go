@@ -57,8 +57,9 @@ func (c *conn) login() error {
 	}
 	data, _, err := c.zk.Get(c.store.marker())
 	switch {
-	case errors.Is(err, zk.ErrNoNode):
-		return nil
+	case errors.Is(err, zk.ErrNoNode): // an administrator may have made the root
+		_, _, err = c.zk.Get(c.store.root)
+		return ignore(err, zk.ErrNoNode)
 	case err == nil && string(data) != markerData:
 		return errFormat(c.store.marker())
 	}

@@ -46,8 +46,9 @@ type Option func(*Store)
 // The default is "/baton".
 func Root(path string) Option { return func(s *Store) { s.root = strings.TrimRight(path, "/") } }
 
-// Digest logs in with ZooKeeper's digest scheme. Only that user has rights to
-// the nodes that the store makes, unless [ACL] says otherwise.
+// Digest logs in with ZooKeeper's digest scheme. Unless [ACL] says otherwise, the
+// nodes that the store makes are open only to that user and to the subject of the
+// client's TLS certificate, if it has one.
 func Digest(user, password string) Option {
 	return func(s *Store) { s.digest = user + ":" + password }
 }
