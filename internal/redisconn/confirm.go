@@ -100,7 +100,8 @@ func (f *confirmation) judge(c *Conn, reply *Reply) error {
 		return fmt.Errorf("%d of the %d required replicas confirmed the write", f.wait.Val(), f.wanted)
 	}
 	if f.uptime == nil {
-		reply.Alone = f.latest != nil && f.latest.Load().alone
+		// Under Sentinel, a deposed primary can run on beside one that has no replica.
+		reply.Alone = f.latest != nil && f.latest.Load().alone && !c.viaSentinel()
 		return nil
 	}
 	seconds, err := strconv.Atoi(field(f.uptime.Val(), "uptime_in_seconds"))

@@ -57,6 +57,11 @@ func New(client redis.UniversalClient, s Settings) *Conn {
 // IsCluster reports whether the keys of one script must share a slot.
 func (c *Conn) IsCluster() bool { return c.cluster != nil }
 
+// viaSentinel goes by the address that go-redis gives every failover client.
+func (c *Conn) viaSentinel() bool {
+	return c.single != nil && c.single.Options().Addr == "FailoverClient"
+}
+
 // A Script is Lua that is sent by its hash, and in full when a server lacks it.
 type Script struct {
 	source string

@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"slices"
-	"strings"
 	"sync"
 	"time"
 
@@ -110,7 +109,7 @@ func (c *Conn) replicas(ctx context.Context, node *redis.Client) (driver.Finding
 	case online > 0:
 		return risk(seen+" and one is waited for, but a primary that is cut off from its replicas goes on granting",
 			"give each primary two replicas, and add replicas=1 to the URL")
-	case c.cluster != nil || strings.HasPrefix(node.Options().Addr, "Failover"):
+	case c.cluster != nil || c.viaSentinel():
 		return risk("none online, so locking stops when this primary fails", "add replicas")
 	}
 	return ok("none: a single server, with no failover")

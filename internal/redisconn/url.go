@@ -74,7 +74,20 @@ func ParseURL(u *url.URL, own ...string) (*Target, error) {
 			return nil, err
 		}
 	}
+	if topology == "sentinel" {
+		t.outlastASentinel()
+	}
 	return t, nil
+}
+
+// outlastASentinel lets the client connect while a Sentinel hangs. go-redis asks
+// the Sentinels within a dial and waits for each to answer or time out, and by
+// default that takes as long as the whole dial may.
+func (t *Target) outlastASentinel() {
+	const step = 2 * waitLimit
+	t.Options.ReadTimeout = step
+	t.Options.Dialer = redis.NewDialer(&redis.Options{DialTimeout: step, TLSConfig: t.Options.TLSConfig})
+	t.Options.DialTimeout = 5 * step // its Sentinel twice, then all of them, then the primary
 }
 
 // Client returns a new client, which has not connected yet.

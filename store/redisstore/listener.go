@@ -24,6 +24,8 @@ const (
 	// no answer within replyLimit: a server that is cut off closes nothing.
 	silenceLimit = 5 * time.Second
 	replyLimit   = 2 * time.Second
+	// setupLimit leaves a Sentinel client the time to replace a Sentinel that hangs.
+	setupLimit = 10 * time.Second
 )
 
 // A listener passes the messages on one client's channel to its waiters. It
@@ -81,7 +83,7 @@ func (l *listener) listen(ctx context.Context) error {
 	defer func() { _ = sub.Close() }()
 	defer context.AfterFunc(ctx, func() { _ = sub.Close() })()
 
-	setup, cancel := context.WithTimeout(ctx, replyLimit)
+	setup, cancel := context.WithTimeout(ctx, setupLimit)
 	defer cancel()
 	if err := sub.Subscribe(setup, l.channel); err != nil {
 		return err

@@ -151,8 +151,7 @@ func (q *queues) send(ctx context.Context, calls []*pending) error {
 	}
 	args[0] = counts
 
-	// A release that a failover forgets costs time, but never a second holder.
-	run, confirm := q.conn.Run, slices.ContainsFunc(calls, func(c *pending) bool { return c.In.request[0] != opRelease })
+	run, confirm := q.conn.Run, slices.ContainsFunc(calls, func(c *pending) bool { return c.In.confirm })
 	if confirm {
 		run = q.conn.Commit
 	}

@@ -48,13 +48,16 @@ type call struct {
 	bucket  int
 	field   string
 	request []byte
+	confirm bool // it counts only once the replicas have it
 }
 
 func newCall(op byte, name, id string, d time.Duration, room int) call {
 	request := append(make([]byte, 0, 1+idSize+8+room), op)
 	request = append(request, id...)
 	request = binary.BigEndian.AppendUint64(request, math.Float64bits(float64(d.Microseconds())))
-	return call{bucket: bucketOf(name), field: namePrefix + name, request: request}
+	// A release that a failover forgets costs time, but never a second holder.
+	// One with a delay promises to keep the name taken.
+	return call{bucket: bucketOf(name), field: namePrefix + name, request: request, confirm: op != opRelease || d > 0}
 }
 
 func enqueueCall(c driver.Claim, client string) call {

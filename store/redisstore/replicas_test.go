@@ -117,3 +117,16 @@ func TestRestartGraceKeepsASecondHolderOut(t *testing.T) {
 		t.Errorf("Lock within the grace = %v", err)
 	}
 }
+
+// A failover that forgot it would end MinHold with the lease.
+func TestADelayedReleaseWaitsForReplicas(t *testing.T) {
+	t.Parallel()
+	server := withReplica(t)
+	d, c := openDriver(t, server.URL()+"?replicas=1"), newClaim("x", long)
+	enqueue(t, d, c, driver.Holding)
+	server.Nodes[1].Pause()
+	err := d.Release(bounded(t), driver.Release{Name: c.Name, ID: c.ID, After: time.Hour})
+	if err == nil || !strings.Contains(err.Error(), "replicas confirmed") {
+		t.Errorf("got %v, want an unknown outcome for lack of replicas", err)
+	}
+}
