@@ -101,14 +101,14 @@ func TestAPrimaryDiesWithWritesThatNoReplicaHas(t *testing.T) {
 func TestClientsLeaveAPrimaryThatHangs(t *testing.T) {
 	onReplicatedStores(t, func(t *testing.T, server *testserver.Store) {
 		name := onFirstPrimary(t, server, 1)[0]
-		a, b := openLocker(t, server.URL()), openLocker(t, server.URL())
+		// A shard's new primary has no replica. Resuming the old one to give it
+		// one would let that take the release and forget it, at the cost of a lease.
+		url := strings.TrimSuffix(server.URL(), "?replicas=1")
+		a, b := openLocker(t, url), openLocker(t, url)
 		holder := lock(t, a, name)
 		next := queueUp(t, b, name)
 		server.Nodes[0].Pause()
 		awaitPromotion(t, server)
-		if strings.HasPrefix(server.URL(), "redis+cluster") {
-			server.Nodes[0].Resume() // the shard's only other node
-		}
 		next.mustStillWait(t)
 		unlock(t, holder)
 		next.await(t)
@@ -253,6 +253,10 @@ func failovers(t *testing.T, replicas string) []string {
 		old.Args = append(old.Args[:2:2], "--replicaof", "127.0.0.1", testserver.Port(primary.Addr))
 		old.Launch(t)
 		testserver.Eventually(t, "both replicas are back", func() bool { return testserver.RedisHasReplicas(primary, 2) })
+		// If replication stopped sooner, the leader would wait out its failover-timeout.
+		testserver.Eventually(t, "the failover has ended", func() bool {
+			return strings.Contains(command(t, server.Nodes[3], "info", "sentinel"), "address="+primary.Addr)
+		})
 	}
 	for _, locker := range lockers {
 		contend(running, locker, "steady", func() {}, baton.Wait(hang))
