@@ -173,3 +173,23 @@ func TestCallsEndAtTheirDeadlineWhateverTheClient(t *testing.T) {
 		t.Error("a paused server answered")
 	}
 }
+
+func TestFlushedScriptsAreSentAgain(t *testing.T) {
+	t.Parallel()
+	server := withReplica(t) // so that the script goes in a pipeline with WAIT
+	for _, query := range []string{"?replicas=0", "?replicas=1", "?replicas=1&layout=plain"} {
+		d, c := openDriver(t, server.URL()+query), newClaim("x", long)
+		flush := func() { command(t, server.Nodes[0], "script", "flush") }
+		flush()
+		token := enqueue(t, d, c, driver.Holding).Token
+		flush()
+		if st, err := d.Renew(bounded(t), c); err != nil || st.State != driver.Holding || st.Token != token {
+			t.Errorf("%s: Renew = %+v, %v", query, st, err)
+		}
+		flush()
+		release(t, d, c, 0)
+		if entries := list(t, d, "x"); len(entries) != 0 {
+			t.Errorf("%s: List = %+v", query, entries)
+		}
+	}
+}

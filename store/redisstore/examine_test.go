@@ -1,0 +1,61 @@
+package redisstore_test
+
+import (
+	"maps"
+	"testing"
+
+	"github.com/baton/baton/driver"
+	"github.com/baton/baton/internal/testserver"
+)
+
+type verdicts = map[string]driver.Verdict
+
+// expectVerdicts wants OK from the checks that are not named.
+func expectVerdicts(t *testing.T, url string, others verdicts) {
+	t.Helper()
+	want := verdicts{"eviction": driver.OK, "persistence": driver.OK, "replicas": driver.OK, "clock": driver.OK, "channels": driver.OK}
+	maps.Copy(want, others)
+	got := verdicts{}
+	for _, f := range openDriver(t, url).Examine(bounded(t)) {
+		if got[f.Check] = f.Verdict; f.Detail == "" || (f.Fix != "") != (f.Verdict == driver.Risk) {
+			t.Errorf("%s: %+v", url, f)
+		}
+	}
+	if !maps.Equal(got, want) {
+		t.Errorf("%s: got %v, want %v", url, got, want)
+	}
+}
+
+func TestExamineFindsEachRisk(t *testing.T) {
+	t.Parallel()
+	expectVerdicts(t, testserver.Redis(t, testserver.RedisDurable...).URL(), nil)
+
+	server := testserver.Redis(t)
+	node, url := server.Nodes[0], server.URL()+"?restart_grace=30s"
+	expectVerdicts(t, server.URL(), verdicts{"persistence": driver.Risk})
+	expectVerdicts(t, url, nil)
+	expectVerdicts(t, url+"&replicas=1", verdicts{"replicas": driver.Risk})
+	expectVerdicts(t, addUser(t, node, "~* +@all")+"?restart_grace=30s", verdicts{"channels": driver.Risk})
+
+	addReplica(t, server)
+	for _, query := range []string{"", "&replicas=0", "&replicas=1"} {
+		expectVerdicts(t, url+query, verdicts{"replicas": driver.Risk})
+	}
+	addReplica(t, server)
+	testserver.Eventually(t, "both replicas are online", func() bool { return testserver.RedisHasReplicas(node, 2) })
+	expectVerdicts(t, url+"&replicas=1", nil)
+
+	command(t, node, "config", "set", "maxmemory-policy", "volatile-lru")
+	expectVerdicts(t, url+"&replicas=1", verdicts{"eviction": driver.Risk})
+}
+
+func TestWhatTheServerWithholdsIsUnknownAndLockingStillWorks(t *testing.T) {
+	t.Parallel()
+	for _, url := range []string{
+		addUser(t, testserver.Redis(t).Nodes[0], "~* &* +@all -config -info"),
+		testserver.Redis(t, "--rename-command", "config", "", "--rename-command", "info", "").URL(),
+	} {
+		expectVerdicts(t, url, verdicts{"eviction": driver.Unknown, "persistence": driver.Unknown, "replicas": driver.Unknown})
+		handOver(t, url)
+	}
+}
