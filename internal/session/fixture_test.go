@@ -16,12 +16,12 @@ import (
 )
 
 var stores = []struct {
-	name       string
+	name, data string // data is the directory that a server keeps it in
 	one, three func(testing.TB) *testserver.Store
 	leader     func(testing.TB, *testserver.Store) *testserver.Process
 }{
-	{"zookeeper", testserver.ZooKeeper, testserver.ZooKeeperEnsemble, testserver.ZooKeeperLeader},
-	{"etcd", testserver.Etcd, testserver.EtcdCluster, testserver.EtcdLeader},
+	{"zookeeper", "version-2", testserver.ZooKeeper, testserver.ZooKeeperEnsemble, testserver.ZooKeeperLeader},
+	{"etcd", "data", testserver.Etcd, testserver.EtcdCluster, testserver.EtcdLeader},
 }
 
 // long is a TTL that no test waits out.
