@@ -8,6 +8,7 @@ import (
 
 	"github.com/baton/baton"
 	"github.com/baton/baton/internal/nest"
+	"github.com/baton/baton/internal/watchdog"
 )
 
 // A hold is the right to run the command: a lock, or that of an enclosing run.
@@ -129,6 +130,15 @@ func (r *runner) reenter(outer *nest.Guest) (*hold, error) {
 		outer.Leave()
 		return nil, usagef("lock %q: the enclosing run holds it as %s, so waiting for it as %s would never end", r.name, outer.Mode, r.mode())
 	}
+	// If this process is killed, the hold must last until the command is dead.
+	// That takes a watchdog that has inherited the connection.
+	dog, err := watchdog.Start(r.grace, outer.Conn())
+	if err != nil {
+		outer.Leave()
+		return nil, &exitError{exitCannotRun, err}
+	}
+	r.dog.Close()
+	r.dog = dog
 	ctx, cancel := context.WithCancelCause(context.Background())
 	go func() {
 		outer.Wait()

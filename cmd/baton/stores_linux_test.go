@@ -177,6 +177,19 @@ func TestWholeGroupKilled(t *testing.T) {
 	r.handOver(func(holder job) { kill(t, -holder.cmd.Process.Pid, syscall.SIGKILL) })
 }
 
+// The outer command exits by itself here, so only the nested run keeps the hold.
+func TestNestedRunKilled(t *testing.T) {
+	t.Parallel()
+	h := newHost(t, "local")
+	h.write("stubborn", stubborn, 0o600)
+	holder := h.ready(`baton run --grace 2 x -- sh stubborn & echo $! > nested; wait`, "x")
+	next := h.start(sh(successor, "x")...)
+	h.awaitClaims("x", 2)
+	kill(t, h.pid("nested"), syscall.SIGKILL)
+	next.expect(0)
+	holder.expect(0)
+}
+
 func TestCommandGetsItsGraceWhenBatonIsKilled(t *testing.T) {
 	t.Parallel()
 	j := newHost(t, "local").ready(`trap 'sleep 0.2; echo cleaned; exit' TERM; echo ready; sleep 600 & wait`, "--grace", "1m", "x")

@@ -20,6 +20,7 @@ import (
 	"runtime"
 	"strings"
 	"sync"
+	"syscall"
 	"time"
 )
 
@@ -146,7 +147,7 @@ func (h *Host) Close() {
 // A Guest uses the hold of an outer run, and keeps it from being released.
 type Guest struct {
 	Hold
-	conn net.Conn
+	conn *net.UnixConn
 }
 
 // Join connects to the enclosing runs that hold name, innermost first.
@@ -157,7 +158,7 @@ func Join(ctx context.Context, name string) []*Guest {
 		if err != nil {
 			continue
 		}
-		g := &Guest{conn: conn}
+		g := &Guest{conn: conn.(*net.UnixConn)}
 		stop := context.AfterFunc(ctx, g.Leave)
 		if _, err = io.WriteString(conn, key); err == nil {
 			err = json.NewDecoder(conn).Decode(&g.Hold)
@@ -170,6 +171,9 @@ func Join(ctx context.Context, name string) []*Guest {
 	}
 	return guests
 }
+
+// Conn returns the connection. The hold is in use while any process has it open.
+func (g *Guest) Conn() syscall.Conn { return g.conn }
 
 // Wait returns when the outer run has lost its hold or died, or after Leave.
 func (g *Guest) Wait() { _, _ = io.Copy(io.Discard, g.conn) }

@@ -37,19 +37,22 @@ type Watchdog struct {
 // Start launches a watchdog and does not wait for it. A command that must stop
 // has the grace between SIGTERM and SIGKILL. The program must call [Main].
 //
+// The watchdog has the connections in keep open too, so that even if the caller
+// is killed their peers see them close only after the command is dead.
+//
 // Start must not run beside other code that starts processes. If the watchdog
 // dies, every descendant of the caller is taken to be the command's.
-func Start(grace time.Duration) (*Watchdog, error) {
+func Start(grace time.Duration, keep ...syscall.Conn) (*Watchdog, error) {
 	w := &Watchdog{grace: grace, ended: make(chan Outcome, 1), gone: make(chan struct{})}
 	w.terminal, _ = os.Open("/dev/tty") // fails if there is none
-	if err := w.spawn(); err != nil {
+	if err := w.spawn(keep); err != nil {
 		return nil, fmt.Errorf("start the watchdog: %w", err)
 	}
 	w.orders = gob.NewEncoder(w.socket)
 	return w, nil
 }
 
-func (w *Watchdog) spawn() error {
+func (w *Watchdog) spawn(keep []syscall.Conn) error {
 	self, err := executable()
 	if err != nil {
 		return err
@@ -64,14 +67,35 @@ func (w *Watchdog) spawn() error {
 	defer func() { _ = unix.Close(pair[1]) }()
 	unix.CloseOnExec(pair[0])
 	w.socket = os.NewFile(uintptr(pair[0]), "watchdog")
+	args := []string{processName, strconv.Itoa(pair[1])}
+	for _, conn := range keep {
+		fd, err := inheritable(conn)
+		if err != nil {
+			return err
+		}
+		defer func() { _ = unix.Close(fd) }()
+		args = append(args, strconv.Itoa(fd))
+	}
 
-	// The socket is inherited under its own number, because 3 may be a file that
+	// A socket is inherited under its own number, because 3 may be a file that
 	// the user opened for the command. At a terminal the watchdog stays in our
 	// process group until the command has inherited that.
-	w.pid, err = syscall.ForkExec(self, []string{processName, strconv.Itoa(pair[1])}, &syscall.ProcAttr{
+	w.pid, err = syscall.ForkExec(self, args, &syscall.ProcAttr{
 		Env: os.Environ(), Files: []uintptr{0, 1, 2}, Sys: &syscall.SysProcAttr{Setsid: w.terminal == nil},
 	})
 	return err
+}
+
+// inheritable returns a copy of conn's descriptor that stays open in a child.
+func inheritable(conn syscall.Conn) (fd int, err error) {
+	raw, err := conn.SyscallConn()
+	if err != nil {
+		return 0, err
+	}
+	if closed := raw.Control(func(own uintptr) { fd, err = unix.Dup(int(own)) }); closed != nil {
+		return 0, closed
+	}
+	return fd, err
 }
 
 // Extend moves the deadline, at which the command gets SIGTERM, to until if that

@@ -20,16 +20,20 @@ const wakeEvery = 250 * time.Millisecond
 
 // Main does the work of the watchdog and exits, if this process is one.
 func Main() {
-	if len(os.Args) != 2 || os.Args[0] != processName {
+	if len(os.Args) < 2 || os.Args[0] != processName {
 		return
 	}
-	fd, err := strconv.Atoi(os.Args[1])
-	if err != nil {
-		return
+	var fds []int
+	for _, arg := range os.Args[1:] {
+		fd, err := strconv.Atoi(arg)
+		if err != nil {
+			return
+		}
+		unix.CloseOnExec(fd)
+		fds = append(fds, fd)
 	}
 	runtime.LockOSThread() // the command is tied to the thread that starts it
-	unix.CloseOnExec(fd)
-	socket := os.NewFile(uintptr(fd), "client")
+	socket := os.NewFile(uintptr(fds[0]), "client")
 
 	// Signals reach the command through the client. They are caught and not
 	// ignored here, since the command would inherit that.

@@ -25,8 +25,9 @@ func Main() {}
 // Notify relays Ctrl-C and the closing of the console to c.
 func Notify(c chan<- os.Signal) { signal.Notify(c, os.Interrupt, syscall.SIGTERM) }
 
-// Start makes the job. There is no signal to ask for the end, so no grace.
-func Start(time.Duration) (*Watchdog, error) {
+// Start makes the job. There is no signal to ask for the end, so no grace,
+// and nothing to keep open during one.
+func Start(time.Duration, ...syscall.Conn) (*Watchdog, error) {
 	job, err := windows.CreateJobObject(nil, nil)
 	w := &Watchdog{job: job}
 	if err == nil {

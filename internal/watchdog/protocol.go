@@ -11,8 +11,8 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// processName marks the watchdog. Its one argument is the number of the socket
-// on which it reads orders and writes reports.
+// processName marks the watchdog. Its first argument is the number of the socket
+// on which it reads orders and writes reports. It only keeps the others open.
 const processName = "baton-watchdog"
 
 // An order goes from the client to the watchdog. Closing the socket without
