@@ -163,7 +163,7 @@ func (g *Guard) run(ctx context.Context, w http.ResponseWriter, q *request, next
 		}
 		if a.Instead != nil {
 			g.save(q, problemRecord(*a.Instead), false)
-		} else if rec := out.record(); returned && !a.Forget && g.stores(rec.status) {
+		} else if rec := out.record(); returned && !a.Forget && g.stores(rec) {
 			g.save(q, rec, out.tooLarge)
 		}
 	}()
@@ -176,8 +176,16 @@ func (g *Guard) run(ctx context.Context, w http.ResponseWriter, q *request, next
 	return out.finish
 }
 
-func (g *Guard) stores(status int) bool {
-	return g.storeErrors || status < 500 && status != http.StatusRequestTimeout && status != http.StatusTooManyRequests
+func (g *Guard) stores(rec *record) bool {
+	switch {
+	case rec.status == http.StatusConflict && rec.header.Get("Retry-After") != "":
+		// This is "in flight", from a guard further in. Kept, it would outlast
+		// the run that it tells of, and hide its response.
+		return false
+	case rec.status >= 500, rec.status == http.StatusRequestTimeout, rec.status == http.StatusTooManyRequests:
+		return g.storeErrors
+	}
+	return true
 }
 
 func (g *Guard) secondName(q *request) string {

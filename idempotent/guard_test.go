@@ -118,6 +118,19 @@ func TestWhichStatusesAreStored(t *testing.T) {
 	}
 }
 
+// The outer guard is a proxy, whose retry finds the service still at work.
+func TestInFlightAnswerOfAnInnerGuardIsNotStored(t *testing.T) {
+	inner, outer := newShop(t), newShop(t, idempotent.StoreErrors())
+	outer.handle = func(w http.ResponseWriter, r *http.Request, _ int) { inner.ServeHTTP(w, r) }
+	entered, resume := inner.stall(sell)
+	first := sendLater(inner, order("k", "{}"))
+	<-entered
+	send(outer, order("k", "{}")).wantProblem(t, http.StatusConflict, "still being processed")
+	resume()
+	(<-first).wantFresh(t, 1)
+	send(outer, order("k", "{}")).wantReplay(t, 1)
+}
+
 func TestPanicFreesTheKey(t *testing.T) {
 	s := newShop(t, idempotent.StoreErrors())
 	s.handle = func(w http.ResponseWriter, r *http.Request, run int) {
