@@ -20,7 +20,7 @@ func main() {
 	watchdog.Main()
 	cmd, err := newRoot().ExecuteC()
 	if err != nil && !errors.As(err, new(*exitError)) {
-		err = usagef("%w; see '%s --help'", err, cmd.CommandPath())
+		err = usagef("%s; see '%s --help'", hideURLs(err.Error()), cmd.CommandPath())
 	}
 	os.Exit(report(err))
 }

@@ -76,6 +76,9 @@ func run(cmd *cobra.Command, flags *runFlags, name string, argv []string) error 
 	if r.store, err = storeURL(cmd); err != nil {
 		return err
 	}
+	if strings.HasPrefix(strings.ToLower(r.store), "memory:") {
+		return usagef(`a lock in memory would exclude no other process; use the store "local"`)
+	}
 	// It starts up while the store is asked.
 	if r.dog, err = watchdog.Start(r.grace); err != nil {
 		return &exitError{exitCannotRun, err}

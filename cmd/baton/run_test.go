@@ -199,7 +199,7 @@ func TestLs(t *testing.T) {
 	t.Parallel()
 	h := newHost(t, "local")
 	h.run(0, "ls", "--json").prints("[]\n")
-	const name = "a/\x1b[2J\n"
+	const name = "a/\x1b[2J\n\u009b\U000e0001"
 	h.hold("--owner", "\x1b]0;title\a", name)
 	h.hold("--limit", "3", "b")
 	waiter := h.start("run", "-s", name, "--", "true")
@@ -214,8 +214,11 @@ func TestLs(t *testing.T) {
 	}
 	table := h.run(0, "ls").stdout.String()
 	if strings.ContainsAny(table, "\x1b\a") || strings.Count(table, "\n") != 4 ||
-		!strings.Contains(table, `"a/\x1b[2J\n"`) || !strings.Contains(table, "counted/3") {
+		!strings.Contains(table, `"a/\x1b[2J\n\u009b\U000e0001"`) || !strings.Contains(table, "counted/3") {
 		t.Errorf("got %q", table)
+	}
+	if out := h.run(0, "ls", "--json").stdout.String(); strings.ContainsAny(out, "\x1b\u009b\U000e0001") {
+		t.Errorf("got %q", out)
 	}
 	h.run(exitBusy, "run", "-n", name, "--", "true").says(`\x1b[2J\n`, `\x1b]0;title\a`)
 

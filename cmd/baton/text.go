@@ -2,10 +2,13 @@ package main
 
 import (
 	"encoding/json"
+	"fmt"
 	"io"
+	"regexp"
 	"strconv"
 	"strings"
 	"time"
+	"unicode/utf16"
 	"unicode/utf8"
 )
 
@@ -31,12 +34,33 @@ func oneLine(s string) string {
 	return b.String()
 }
 
+// hideURLs is for a message that quotes the command line, where a store's URL
+// may stand in the wrong place with its password.
+func hideURLs(s string) string {
+	return regexp.MustCompile(`://(\\.|[^\s"])*`).ReplaceAllLiteralString(s, "://...")
+}
+
 // span shows a time in whole seconds. The store's clock may be ahead of ours.
 func span(d time.Duration) string { return max(d, 0).Round(time.Second).String() }
 
+// printJSON also escapes what JSON allows but a terminal obeys, such as U+009B.
 func printJSON[T any](w io.Writer, value T) error {
-	enc := json.NewEncoder(w)
+	var raw, safe strings.Builder
+	enc := json.NewEncoder(&raw)
 	enc.SetIndent("", "  ")
 	enc.SetEscapeHTML(false)
-	return enc.Encode(value)
+	if err := enc.Encode(value); err != nil {
+		return err
+	}
+	for _, r := range raw.String() {
+		if r == '\n' || strconv.IsPrint(r) {
+			safe.WriteRune(r)
+			continue
+		}
+		for _, unit := range utf16.AppendRune(nil, r) {
+			fmt.Fprintf(&safe, `\u%04x`, unit)
+		}
+	}
+	_, err := io.WriteString(w, safe.String())
+	return err
 }
