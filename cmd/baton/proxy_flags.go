@@ -4,6 +4,7 @@ import (
 	"net/http"
 	"net/url"
 	"path"
+	"strconv"
 	"strings"
 	"time"
 
@@ -23,7 +24,7 @@ type proxyFlags struct {
 }
 
 func (f *proxyFlags) define(cmd *cobra.Command) {
-	f.keep, f.dedupeFor, f.ttl = 24*time.Hour, 10*time.Second, 10*time.Second
+	f.keep, f.dedupeFor, f.ttl = 24*time.Hour, 10*time.Second, defaultTTL
 	f.upstreamTimeout, f.clientTimeout, f.drain = time.Minute, 30*time.Second, 20*time.Second
 
 	flags := cmd.Flags()
@@ -74,11 +75,12 @@ func (f *proxyFlags) config() (c proxy.Config, err error) {
 	if f.storeErrors {
 		c.Options = append(c.Options, idempotent.StoreErrors())
 	}
-	for _, root := range f.dedupe {
-		if !strings.HasPrefix(root, "/") || strings.ContainsAny(root, "*?") {
-			return c, usagef("--dedupe %q: give a plain path that begins with /; it covers all paths below it", root)
+	for _, text := range f.dedupe {
+		root, err := proxyPath(text)
+		if err != nil {
+			return c, err
 		}
-		c.DedupePaths = append(c.DedupePaths, path.Clean(root))
+		c.DedupePaths = append(c.DedupePaths, root)
 	}
 	if c.Upstream, err = proxyUpstream(f.upstream); err != nil {
 		return c, err
@@ -88,9 +90,22 @@ func (f *proxyFlags) config() (c proxy.Config, err error) {
 	return c, err
 }
 
+// proxyPath refuses patterns and lists, which would match nothing and so leave
+// requests unguarded without a sign. Requests' paths are compared decoded.
+func proxyPath(text string) (string, error) {
+	root, err := url.PathUnescape(strings.TrimSpace(text))
+	if err != nil || !strings.HasPrefix(root, "/") || strings.ContainsAny(text, "*?{<,") || strings.Contains(text, "/:") {
+		return "", usagef("--dedupe %q: give one plain path that begins with /, and no pattern; it covers all paths below it", text)
+	}
+	return path.Clean(root), nil
+}
+
 // proxyUpstream does not quote the URL in its error, since it may hold a password.
 func proxyUpstream(text string) (*url.URL, error) {
 	u, err := url.Parse(strings.TrimSpace(text))
+	if err == nil && u.Port() != "" {
+		_, err = strconv.ParseUint(u.Port(), 10, 16)
+	}
 	if err != nil || u.Scheme != "http" && u.Scheme != "https" || u.Hostname() == "" ||
 		u.User != nil || u.RawQuery != "" || u.Fragment != "" {
 		return nil, usagef("--upstream: give a URL such as http://127.0.0.1:3000, without user, query or fragment")

@@ -27,17 +27,21 @@ func TestProxyRefusesBadFlags(t *testing.T) {
 		"--upstream=localhost": "--upstream",
 		"--upstream=http://ann:hunter2@" + u.Listener.Addr().String(): "--upstream",
 		"--metrics=" + u.Listener.Addr().String():                     "--metrics",
-		"--caller=":                "--caller",
-		"--caller=header:":         "--caller",
-		"--caller=header:a,b":      "--caller",
-		"--dedupe=orders":          "--dedupe",
-		"--dedupe=/orders/*":       "--dedupe",
-		"--dedupe=/ --require-key": "--require-key",
-		"--upstream-timeout=0":     "--upstream-timeout",
-		"--keep=0":                 "Keep",
-		"--max-response=99999999":  "MaxResponse",
-		"--ttl=1ms":                "TTL",
-		"--responses=nothing://":   "unknown scheme",
+		"--caller=":                         "--caller",
+		"--caller=header:":                  "--caller",
+		"--caller=header:a,b":               "--caller",
+		"--dedupe=orders":                   "--dedupe",
+		"--dedupe=/orders/*":                "--dedupe",
+		"--dedupe=/orders/{id}":             "--dedupe",
+		"--dedupe=/orders/:id":              "--dedupe",
+		"--dedupe=/orders,/pay":             "--dedupe",
+		"--upstream=http://127.0.0.1:99999": "--upstream",
+		"--dedupe=/ --require-key":          "--require-key",
+		"--upstream-timeout=0":              "--upstream-timeout",
+		"--keep=0":                          "Keep",
+		"--max-response=99999999":           "MaxResponse",
+		"--ttl=1ms":                         "TTL",
+		"--responses=nothing://":            "unknown scheme",
 	} {
 		got := h.run(exitUsage, append(good, strings.Fields(flags)...)...).stderr.String()
 		if !strings.Contains(got, want) || strings.Count(got, "\n") != 1 || strings.Contains(got, "hunter2") {
@@ -49,7 +53,7 @@ func TestProxyRefusesBadFlags(t *testing.T) {
 func TestProxyDedupesOnlyUnderItsPaths(t *testing.T) {
 	t.Parallel()
 	u := newUpstream(t, takeOrder)
-	p := newHost(t, "memory://").proxy(u.URL, "--dedupe", "/orders/", "--dedupe", "/pay", "--dedupe-for", "1h")
+	p := newHost(t, "memory://").proxy(u.URL, "--dedupe", "/orders/", "--dedupe", "/p%61y", "--dedupe-for", "1h")
 	for path, replayed := range map[string]string{
 		"/orders": "true", "/orders/7?x=1": "true", "//orders": "true", "/%6frders": "true", "/pay": "true",
 		"/orders-old": "", "/search": "", "/orders/../search": "",
