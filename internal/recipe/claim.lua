@@ -62,6 +62,7 @@ elseif version then
   return reply('version', 0, version)
 end
 local mine = claim and claim.id == id
+local lapsed = side and value and not claim and (expiryIn(value) or now) < now
 
 -- save keeps the claim for ms. A lease of 0 marks it as released with a delay.
 local function save(ms)
@@ -87,7 +88,8 @@ end
 
 local function release()
   if not mine then
-    if value and not claim and id == 'foreign:' .. redis.sha1hex(value) then redis.call('DEL', key) end
+    -- A lapsed key has no TTL, so it would stay until its name is used again.
+    if lapsed or value and not claim and id == 'foreign:' .. redis.sha1hex(value) then redis.call('DEL', key) end
     return reply('gone')
   end
   -- Late in the lease, another expiry in the key may be that of a successor
@@ -109,6 +111,6 @@ if op == 'renew' then return reply('gone') end
 
 if kind ~= 'string' and kind ~= 'none' then return reply('wrongtype', 0, kind) end
 if claim then return reply('busy', 0, claim.owner) end
-if value and not (side and (expiryIn(value) or now) < now) then return reply('busy') end
+if value and not lapsed then return reply('busy') end
 claim = {token = 0, since = now, lease = lease, owner = owner}
 return hold()

@@ -75,3 +75,22 @@ func TestTimestampTakesOverOnlyFromAPastExpiry(t *testing.T) {
 		}
 	}
 }
+
+func TestTimestampReleaseRemovesALapsedKeyButNotASuccessors(t *testing.T) {
+	t.Parallel()
+	f := start(t, recipe.Timestamp)
+	c := newClaim("job")
+	c.TTL = 50 * time.Millisecond
+	f.enqueue(c, driver.Holding)
+	time.Sleep(2 * c.TTL)
+	f.release(c)
+	if size := testserver.WithLayout(f.store, "timestamp").Size(t); size != 0 {
+		t.Errorf("%d keys are left", size)
+	}
+	theirs := stamp(time.Hour)
+	f.do("SET", "job", theirs)
+	f.release(c)
+	if got := f.value("job"); got != theirs {
+		t.Errorf("the successor's value became %q", got)
+	}
+}
