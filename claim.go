@@ -19,6 +19,7 @@ type claim struct {
 	notices chan driver.Notice // read while it waits
 
 	token   int64     // fixed by the first confirmed reply
+	absent  bool      // the store is sure not to have it
 	granted time.Time // fixed before held is set
 
 	mu       sync.Mutex
@@ -29,6 +30,7 @@ type claim struct {
 	failure  error              // of the latest renewal
 	failures int                // renewals that failed in a row
 	locks    int                // Locks on this claim that are not unlocked yet
+	keep     time.Duration      // the longest MinHold of those that are
 	first    *Lock              // the Lock of the grant
 	others   map[*Lock]struct{} // Locks taken with a context that carries this hold
 }

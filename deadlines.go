@@ -35,7 +35,7 @@ type deadline struct {
 // forCall returns a context that ends after callTimeout(ttl), or up to a step sooner.
 func (d *deadlines) forCall(ttl time.Duration) context.Context {
 	step := (time.Since(d.origin) + callTimeout(ttl)) / deadlineStep
-	slot := &d.ring[int(step)%len(d.ring)]
+	slot := &d.ring[step%time.Duration(len(d.ring))]
 	shared := slot.Load()
 	if shared == nil || shared.step != step {
 		shared = &deadline{step: step}

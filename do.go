@@ -82,8 +82,8 @@ func (l *Locker) do(ctx context.Context, names []string, fn func(context.Context
 	list, began := carriedBy(ctx), time.Now()
 	for i, name := range names {
 		rest := wait
-		if i > 0 && wait != forever {
-			rest = max(0, wait-time.Since(began))
+		if i > 0 && wait != forever && wait != 0 {
+			rest = max(time.Nanosecond, wait-time.Since(began)) // zero is a try, which outlasts an outage
 		}
 		lock, err := l.lock(work, name, s, rest, cancel)
 		if err != nil {
@@ -111,7 +111,7 @@ func (l *Locker) do(ctx context.Context, names []string, fn func(context.Context
 // MinHold does not apply to work that never ran.
 func unlockAll(ctx context.Context, locks []*Lock, ran bool) error {
 	unlock := func(k *Lock) error {
-		if !ran && k == k.claim.first {
+		if !ran {
 			return k.unlock(ctx, 0)
 		}
 		return k.Unlock(ctx)

@@ -130,3 +130,28 @@ func TestLeadEndsWithItsContextOrAnOuterHold(t *testing.T) {
 		}), baton.ErrLost)
 	})
 }
+
+func TestUnlockInsideDoEndsItsContext(t *testing.T) {
+	run(t, func(f *fixture) {
+		f.is(f.locker.Do(f.ctx, "x", func(ctx context.Context) error {
+			f.ok(baton.Held(ctx, "x").Unlock(ctx))
+			return ctx.Err()
+		}), context.Canceled)
+	})
+}
+
+func TestDoAllDoesNotRetryAnOutageAfterItsWait(t *testing.T) {
+	run(t, func(f *fixture) {
+		f.link.on("Enqueue", func(ctx context.Context, n int, send func() error) error {
+			if n > 1 {
+				return errNetwork
+			}
+			return slowReply(150*time.Millisecond)(ctx, n, send)
+		})
+		err := f.locker.DoAll(f.ctx, []string{"a", "b"}, func(context.Context) error { return nil }, baton.Wait(100*time.Millisecond))
+		f.is(err, baton.ErrUnavailable)
+		if took := time.Since(f.began); took > 200*time.Millisecond {
+			f.Errorf("it took %v", took)
+		}
+	})
+}

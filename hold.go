@@ -13,11 +13,15 @@ func (c *claim) hold(first *Lock) {
 	open := c.locker.track(c)
 	c.mu.Lock()
 	c.held, c.first, c.locks = true, first, 1
+	now := time.Now()
+	if expired := c.expiry(now); expired != nil {
+		c.stop(expired)
+	}
 	ended := c.err != nil // between the grant and now
 	if ended {
 		c.cancelLocks()
 	} else {
-		c.timer = time.AfterFunc(c.sleepFor(c.lease.due(), time.Now()), c.tick)
+		c.timer = time.AfterFunc(c.sleepFor(c.lease.due(), now), c.tick)
 	}
 	c.mu.Unlock()
 	switch {

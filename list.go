@@ -1,6 +1,7 @@
 package baton
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -60,8 +61,9 @@ func (l *Locker) Break(ctx context.Context, name string) error {
 	err := l.call(ctx, func(ctx context.Context) error {
 		entries, err := l.driver.List(ctx, driver.Query{Prefix: name, Exact: true})
 		for _, e := range entries {
-			if err == nil && e.State == driver.Holding {
-				err = l.driver.Release(ctx, driver.Release{Name: name, ID: e.ID})
+			if err = cmp.Or(err, ctx.Err()); err == nil && e.State == driver.Holding {
+				// A long deadline would pass to the renewals that share the request.
+				err = l.driver.Release(l.deadlines.forCall(l.defaults.ttl), driver.Release{Name: name, ID: e.ID})
 			}
 		}
 		return err

@@ -16,6 +16,7 @@ type Lock struct {
 	ctx     context.Context
 	cancel  context.CancelCauseFunc
 	also    context.CancelCauseFunc // ends the context of Do's function, or nil
+	minHold time.Duration
 
 	// These are guarded by claim.mu.
 	unlocked bool
@@ -52,7 +53,7 @@ func (l *Locker) lock(ctx context.Context, name string, s *settings, wait time.D
 	case ctx.Err() != nil:
 		return nil, lockError(name, contextError(ctx))
 	}
-	lock := &Lock{also: also}
+	lock := &Lock{also: also, minHold: s.minHold}
 	lock.carried = carried{lock: lock, outer: carriedBy(ctx)}
 	lock.ctx, lock.cancel = context.WithCancelCause(lock.carried.onto(context.WithoutCancel(ctx)))
 
@@ -106,7 +107,7 @@ func (k *Lock) Err() error {
 // again. It returns [ErrLost] if the hold was known to be lost, and [ErrClosed]
 // if Close ended it. If the store does not answer, the release is retried in the
 // background, which is no error.
-func (k *Lock) Unlock(ctx context.Context) error { return k.unlock(ctx, k.claim.minHold) }
+func (k *Lock) Unlock(ctx context.Context) error { return k.unlock(ctx, k.minHold) }
 
 func (k *Lock) unlock(ctx context.Context, minHold time.Duration) error {
 	c := k.claim
@@ -118,6 +119,7 @@ func (k *Lock) unlock(ctx context.Context, minHold time.Duration) error {
 	}
 	k.unlocked, k.result = true, c.err
 	c.locks--
+	c.keep = max(c.keep, minHold)
 	last := c.locks == 0
 	announce := last && c.stop(errUnlocked)
 	c.mu.Unlock()
@@ -128,8 +130,8 @@ func (k *Lock) unlock(ctx context.Context, minHold time.Duration) error {
 		return k.result
 	}
 	var keep time.Time
-	if minHold > 0 {
-		keep = c.granted.Add(minHold)
+	if c.keep > 0 {
+		keep = c.granted.Add(c.keep)
 	}
 	first := c.release(keep)
 	if announce {
@@ -144,7 +146,7 @@ func (k *Lock) unlock(ctx context.Context, minHold time.Duration) error {
 // end cancels the Lock's contexts.
 func (k *Lock) end(cause error) {
 	k.cancel(cause)
-	if k.also != nil && cause != nil {
+	if k.also != nil {
 		k.also(cause)
 	}
 }

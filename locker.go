@@ -32,6 +32,7 @@ type Locker struct {
 	close   func() error
 
 	deadlines deadlines
+	leftovers leftovers
 
 	work atomic.Int64  // waits, releases and running Do functions: what Close flushes
 	idle chan struct{} // signalled when work falls to zero during Close
@@ -79,6 +80,7 @@ func newLocker(d driver.Driver, s *settings) *Locker {
 	}
 	l.calls, l.abort = context.WithCancel(context.Background())
 	l.deadlines.parent, l.deadlines.origin = l.calls, time.Now()
+	l.leftovers.byName = map[string]map[chan struct{}]struct{}{}
 	l.close = sync.OnceValue(l.shutDown)
 	return l
 }

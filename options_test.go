@@ -83,6 +83,7 @@ func TestBadURLNamesTheCauseAndNotThePassword(t *testing.T) {
 		"redis://u:2/hunter2@host":     "percent-encoded",
 		"redis://u:2?hunter2@host":     "percent-encoded",
 		"redis://u:hunter2%@localhost": "percent-encoded",
+		"postgres:///u:hunter2@host":   "percent-encoded",
 		"memory://?size=1":             "parameter",
 	} {
 		_, err := baton.Open(t.Context(), url)

@@ -3,6 +3,7 @@ package baton_test
 import (
 	"context"
 	"testing"
+	"time"
 
 	"github.com/baton/baton"
 	"github.com/baton/baton/driver"
@@ -91,5 +92,15 @@ func TestLossEndsEveryContextTakenUnderTheHold(t *testing.T) {
 			f.Error("the context lost its values")
 		}
 		f.ok(inner.Unlock(f.ctx)) // its own hold was good
+	})
+}
+
+func TestInnerMinHoldCounts(t *testing.T) {
+	run(t, func(f *fixture) {
+		outer := f.hold(f.locker, "x")
+		f.ok(f.locker.Do(outer.Context(), "x", func(context.Context) error { return nil }, baton.MinHold(time.Hour)))
+		f.ok(outer.Unlock(f.ctx))
+		_, err := f.rival.Lock(f.ctx, "x", baton.Wait(59*time.Minute))
+		f.is(err, baton.ErrBusy)
 	})
 }

@@ -7,9 +7,6 @@ import (
 	"github.com/baton/baton/driver"
 )
 
-// discard removes a claim that never reached the caller.
-func (c *claim) discard() { c.release(time.Time{}) }
-
 // release removes the claim in the background, leaving the name taken until
 // keep. The channel gets the outcome of the first request: nil, unless the store
 // refused. An unknown outcome is retried until the claim is sure to have lapsed.
@@ -23,12 +20,14 @@ func (c *claim) release(keep time.Time) <-chan error {
 			first <- err
 			return
 		}
+		defer c.locker.leftovers.add(c.name)()
 		first <- nil
 		c.retryRemove(keep, err)
 	}()
 	return first
 }
 
+// retryRemove goes on from an attempt that ended with err.
 func (c *claim) retryRemove(keep time.Time, err error) {
 	lapsed := time.Now().Add(c.ttl + callTimeout(c.ttl))
 	for n := 0; err != nil && !final(err) && time.Now().Before(lapsed); n++ {
@@ -40,7 +39,7 @@ func (c *claim) retryRemove(keep time.Time, err error) {
 		}
 		err = c.remove(keep)
 	}
-	if err != nil {
+	if err != nil && !final(err) {
 		c.warn("release failed; the claim is left to lapse", err)
 	}
 }

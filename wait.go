@@ -33,6 +33,7 @@ type waiter struct {
 	failure error     // of the latest request
 	blocked bool      // the latest answer was that another claim is ahead
 	holder  string
+	removed func() // set once its claim is a leftover
 }
 
 type grant struct {
@@ -60,7 +61,10 @@ func (r *request) acquire(wait time.Duration) (*claim, error) {
 
 // await is the caller's side.
 func (w *waiter) await() (*claim, error) {
-	w.locker.begin()
+	if w.locker.begin(); w.locker.closed() { // Close may have stopped waiting for work
+		w.locker.finish()
+		return nil, ErrClosed
+	}
 	go w.run()
 
 	// run keeps the time-out itself, except while it is in a request.
@@ -84,46 +88,56 @@ func (w *waiter) await() (*claim, error) {
 			err = fmt.Errorf("%w (%w)", err, outage)
 		}
 	}
+	w.leave()
 	close(w.quit)
 	return nil, err
+}
+
+// leave makes the claim a leftover, before the caller hears of a failure.
+func (w *waiter) leave() {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.removed == nil {
+		w.removed = w.locker.leftovers.add(w.name)
+	}
 }
 
 // run queues claims until one holds or the wait is over.
 func (w *waiter) run() {
 	defer w.locker.finish()
-	for {
-		c := newClaim(w.request)
-		err := w.queue(c)
-		if errors.Is(err, errRequeue) {
-			continue
+	if w.try {
+		w.locker.leftovers.await(w.name, min(patience, w.ttl/2))
+	}
+	c := newClaim(w.request)
+	err := w.queue(c)
+	for errors.Is(err, errRequeue) {
+		if !c.absent {
+			c.release(time.Time{})
 		}
-		g := grant{claim: c}
-		if err != nil {
-			g = grant{err: err}
+		c = newClaim(w.request)
+		err = w.queue(c)
+	}
+	if err != nil && !c.absent {
+		w.leave()
+	}
+	select {
+	case w.result <- grant{c, err}:
+		if err == nil || c.absent {
+			return
 		}
-		select {
-		case w.result <- g:
-		case <-w.quit:
-			if err == nil {
-				c.discard()
-			}
-		}
-		return
+	case <-w.quit:
+	}
+	defer w.removed()
+	if !c.absent {
+		c.retryRemove(time.Time{}, c.remove(time.Time{}))
 	}
 }
 
-// queue returns nil once c holds. Otherwise c is gone, or being removed.
-func (w *waiter) queue(c *claim) (err error) {
-	var st driver.Status
+// queue returns nil once c holds.
+func (w *waiter) queue(c *claim) error {
 	failures := 0
-	absent := false // the store is sure not to have the claim
-	defer func() {
-		if err != nil && !absent {
-			c.discard()
-		}
-	}()
 	for {
-		st, err = w.poll(c)
+		st, err := w.poll(c)
 		pause := st.Recheck
 		switch {
 		case final(err):
@@ -137,7 +151,7 @@ func (w *waiter) queue(c *claim) (err error) {
 		case st.State == driver.Gone:
 			return w.requeue(0)
 		case st.State == driver.Busy:
-			absent = failures == 0
+			c.absent = failures == 0
 			if w.try {
 				return busy(st.Holder)
 			}

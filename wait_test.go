@@ -213,3 +213,55 @@ func TestStoreWithoutAQueueIsAskedAgainUnderNewIDs(t *testing.T) {
 		}
 	})
 }
+
+func TestTryIsNotBusyBecauseOfAClaimThatItsLockerGaveUp(t *testing.T) {
+	for name, giveUp := range map[string]func(*fixture){
+		"Wait": func(f *fixture) {
+			_, err := f.locker.Lock(f.ctx, "x", baton.Wait(time.Second))
+			f.is(err, baton.ErrBusy)
+		},
+		"context": func(f *fixture) {
+			ctx, cancel := context.WithTimeout(f.ctx, time.Second)
+			defer cancel()
+			_, err := f.locker.Lock(ctx, "x")
+			f.is(err, context.DeadlineExceeded)
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			run(t, func(f *fixture) {
+				f.link.on("Release", slowRequest(100*time.Millisecond))
+				holder := f.hold(f.rival, "x")
+				giveUp(f)
+				f.ok(holder.Unlock(f.ctx))
+				f.hold(f.locker, "x", baton.Wait(0))
+			})
+		})
+	}
+}
+
+func TestTryIsNotBusyBecauseOfAReleaseThatItsLockerRetries(t *testing.T) {
+	run(t, func(f *fixture) {
+		f.link.on("Release", once(reset))
+		f.ok(f.hold(f.locker, "x").Unlock(f.ctx))
+		f.hold(f.locker, "x", baton.Wait(0))
+	})
+}
+
+func TestWaitThatBeginsDuringCloseLeavesNoClaim(t *testing.T) {
+	run(t, func(f *fixture) {
+		_, err := f.locker.Lock(f.ctx, "x", baton.Observe(func(context.Context, baton.Event) { f.ok(f.locker.Close()) }))
+		f.is(err, baton.ErrClosed)
+		f.queued(0)
+	})
+}
+
+func TestHoldThatRanOutBeforeLockReturnedHasEnded(t *testing.T) {
+	run(t, func(f *fixture) {
+		lock := f.hold(f.locker, "x", baton.Observe(func(_ context.Context, e baton.Event) {
+			if e.Kind == baton.EventGranted {
+				time.Sleep(ttl)
+			}
+		}))
+		f.is(context.Cause(lock.Context()), baton.ErrLost)
+	})
+}

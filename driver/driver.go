@@ -118,7 +118,7 @@ type Claim struct {
 	// never nil. Notices may be lost, late or repeated.
 	//
 	// A driver may keep it until it has reported Busy or Gone for the claim,
-	// or Release was called: one of these always happens before Close.
+	// or until Release or Close is called.
 	Notify func(Notice)
 }
 
@@ -168,7 +168,7 @@ type Status struct {
 // The zero Notice is a hint: it makes a waiting claim ask again.
 //
 // Holding, with the claim's token, grants the lock without another request.
-// Only a store that cannot roll back may send it.
+// It may be sent only if the grant is as durable as one in a reply would be.
 //
 // Gone ends a hold at once, instead of at its next renewal.
 type Notice struct {

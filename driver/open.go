@@ -33,7 +33,7 @@ func Open(ctx context.Context, rawURL string) (Driver, error) {
 	// The parser's errors quote the URL, password included, so they are
 	// dropped. An @ after the host is a password that ended the host early.
 	u, err := url.Parse(strings.TrimSpace(rawURL))
-	if err != nil || u.Host != "" && strayAt(u) {
+	if err != nil || u.Scheme != "sqlite" && u.Scheme != "" && strayAt(u) {
 		return nil, fmt.Errorf("%w store URL: write it as scheme://user:password@host:port/path, "+
 			"with a port for every host and any of / ? # %% in the password percent-encoded", ErrInvalid)
 	}

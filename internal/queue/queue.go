@@ -28,9 +28,3 @@ func (w *Walk) Next(mode driver.Mode, limit int) driver.State {
 	}
 	return driver.Waiting
 }
-
-// Closed reports whether every further claim must wait, so that a search for
-// holders can stop.
-func (w *Walk) Closed() bool {
-	return w.shared != w.ahead && w.counted != w.ahead
-}

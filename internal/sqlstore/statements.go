@@ -112,9 +112,12 @@ func (d Dialect) update(set string, calls []call) string {
 		d.Update, set, d.ofNames(calls), strings.Join(ids, "', '"), d.live())
 }
 
-// selectClaims returns what queues.scan reads.
+// selectClaims returns what queues.scan reads. A missing row could make a second
+// holder, and the LIMIT overrides any that the session has, such as MySQL's
+// sql_select_limit.
 func (d Dialect) selectClaims(where string) string {
-	return "SELECT name, id, token, mode, slots, released, owner, since, expires, " + d.Now + " FROM baton_claims WHERE " + where
+	return "SELECT name, id, token, mode, slots, released, owner, since, expires, " + d.Now + " FROM baton_claims WHERE " + where +
+		" LIMIT 9223372036854775807"
 }
 
 func (d Dialect) ofNames(calls []call) string {

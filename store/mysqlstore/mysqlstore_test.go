@@ -126,12 +126,13 @@ func badURLs(t *testing.T, s *testserver.Store) {
 	sqltest.ByURL(sqltest.With(s.URL(), "socket="+url.QueryEscape(s.Nodes[0].Dir+"/socket")))(t)
 }
 
-func TestServerThatDropsIdleConnectionsAndDoesNotCommit(t *testing.T) {
+func TestServerWithUnusualDefaults(t *testing.T) {
 	t.Parallel()
 	s := testserver.MySQLWith(t, "--wait-timeout=2", "--autocommit=0", "--transaction-isolation=SERIALIZABLE", "--innodb-flush-log-at-trx-commit=2")
+	db := testserver.DB(t, s)
+	sqltest.Exec(t, db, "SET GLOBAL sql_select_limit = 1") // must not hide the holder from the waiter
 	a, b := sqltest.ByURL(s.URL())(t), sqltest.ByURL(s.URL())(t)
 	holder := sqltest.Enqueue(t, a, "x", time.Hour, driver.Holding)
-	db := testserver.DB(t, s)
 	testserver.Eventually(t, "the server has dropped the clients' connections", func() bool {
 		return sqltest.Number(t, db, "SELECT count(*) FROM information_schema.processlist WHERE user = 'baton'") == 1
 	})

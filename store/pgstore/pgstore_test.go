@@ -29,10 +29,12 @@ func TestConformanceBehindPgBouncerWithRepeatableRead(t *testing.T) {
 	t.Parallel()
 	server := testserver.PostgresWith(t, "default_transaction_isolation=repeatable read", "standard_conforming_strings=off")
 	pooler := testserver.PgBouncer(t, server)
-	open := sqltest.ByURL(pooler.URL())
+	url := pooler.URL()
+	open := sqltest.ByURL(url)
 	sqltest.Conformance(t, open)
 	sqltest.Contend(t, open(t), open(t), sqltest.ByURL(server.URL())(t))
 
+	pooler.URLFor = func([]string) string { return sqltest.With(url, "default_query_exec_mode=exec") }
 	db := testserver.DB(t, pooler)
 	for range 8 { // twice round the pooler's sessions
 		if n := sqltest.Number(t, db, "SELECT count(*) FROM pg_listening_channels()"); n > 0 {

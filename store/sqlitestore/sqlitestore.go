@@ -92,7 +92,7 @@ func (s *Store) Examine(ctx context.Context) []driver.Finding {
 		Risk: "readers and writers block each other, which can delay renewals",
 		Fix:  "run PRAGMA journal_mode = wal on the file, and keep it on a local disk",
 	}, {
-		Name: "integrity", Query: "SELECT * FROM pragma_quick_check(1)", Shows: "the result of quick_check",
+		Name: "integrity", Query: "SELECT * FROM pragma_quick_check LIMIT 1", Shows: "the result of quick_check",
 		Safe: func(result string) bool { return result == "ok" },
 		Risk: "claims can be lost",
 		Fix:  "stop the programs that use the file and move it away",
