@@ -38,7 +38,8 @@ type link struct {
 	up       chan struct{} // closed while connected
 	failures int           // dials since the last good one
 	failure  error
-	opened   bool // it has had a session
+	opened   bool      // it has had a session
+	heard    time.Time // when a server last sent something
 }
 
 func newLink(s *Store, ttl time.Duration) *link {
@@ -78,7 +79,13 @@ func (l *link) dial(network, address string, _ time.Duration) (net.Conn, error) 
 	l.mu.Lock()
 	failures, failure, opened := l.failures, l.failure, l.opened
 	l.failures++
+	silent := opened && time.Since(l.heard) > l.timeout
 	l.mu.Unlock()
+	if silent {
+		// No claim is good any more. If only the replies are lost, each new
+		// greeting would renew the session, and keep its nodes for ever.
+		l.end(session.ErrExpired)
+	}
 	if failures > 0 && failures%l.Len() == 0 {
 		if !opened {
 			l.end(explain(failure))
@@ -211,8 +218,12 @@ func (s *socket) Read(p []byte) (int, error) {
 		// The library would allocate that much.
 		n, err = 0, errors.New("the answer is not ZooKeeper's")
 	}
+	s.link.mu.Lock()
+	defer s.link.mu.Unlock()
 	if err != nil {
-		s.link.fail(err)
+		s.link.failure = err
+	} else {
+		s.link.heard = time.Now()
 	}
 	return n, err
 }
