@@ -14,9 +14,8 @@ import (
 // grant, and its timer from then on.
 type claim struct {
 	*request
-	id      string
-	notify  func(driver.Notice)
-	notices chan driver.Notice // read while it waits
+	id     string
+	notify func(driver.Notice)
 
 	token   int64     // fixed by the first confirmed reply
 	absent  bool      // the store is sure not to have it
@@ -45,22 +44,20 @@ type request struct {
 	try    bool
 }
 
-func newClaim(r *request) *claim {
+func newClaim(w *waiter) *claim {
 	var id [16]byte
 	_, _ = rand.Read(id[:]) // never fails
-	c := &claim{request: r, id: hex.EncodeToString(id[:]), notices: make(chan driver.Notice, 1)}
-	c.notify = c.onNotice
+	c := &claim{request: &w.request, id: hex.EncodeToString(id[:])}
+	c.notify = func(n driver.Notice) {
+		if n.State == driver.Gone {
+			_ = c.end(errGone)
+		}
+		select {
+		case w.inbox() <- n:
+		default: // the one that is there makes the waiter ask, which tells it more
+		}
+	}
 	return c
-}
-
-func (c *claim) onNotice(n driver.Notice) {
-	if n.State == driver.Gone {
-		_ = c.end(errGone)
-	}
-	select {
-	case c.notices <- n:
-	default: // the one that is there makes the waiter ask, which tells it more
-	}
 }
 
 // ask makes one Enqueue or Renew request. The caller's context does not cut it

@@ -61,7 +61,7 @@ func (l *Locker) lock(ctx context.Context, name string, s *settings, wait time.D
 		return nil, err
 	}
 	if lock.claim == nil {
-		c, err := (&request{settings: s, locker: l, ctx: ctx, name: name, try: wait == 0}).acquire(wait)
+		c, err := request{settings: s, locker: l, ctx: ctx, name: name, try: wait == 0}.acquire(wait)
 		if err != nil {
 			return nil, err
 		}
@@ -106,7 +106,8 @@ func (k *Lock) Err() error {
 // Unlock releases the lock, even if ctx has ended, and is harmless when called
 // again. It returns [ErrLost] if the hold was known to be lost, and [ErrClosed]
 // if Close ended it. If the store does not answer, the release is retried in the
-// background, which is no error.
+// background, which is no error. Unlock waits for one request, which takes five
+// seconds at most.
 func (k *Lock) Unlock(ctx context.Context) error { return k.unlock(ctx, k.minHold) }
 
 func (k *Lock) unlock(ctx context.Context, minHold time.Duration) error {
@@ -133,11 +134,12 @@ func (k *Lock) unlock(ctx context.Context, minHold time.Duration) error {
 	if c.keep > 0 {
 		keep = c.granted.Add(c.keep)
 	}
-	first := c.release(keep)
+	c.locker.begin()
+	defer c.locker.finish()
 	if announce {
 		c.announceEnd()
 	}
-	if err := awaitRelease(ctx, first); err != nil {
+	if err := c.releaseWithin(ctx, keep); err != nil {
 		return errors.Join(k.result, lockError(c.name, err))
 	}
 	return k.result

@@ -7,24 +7,57 @@ import (
 	"github.com/baton/baton/driver"
 )
 
-// release removes the claim in the background, leaving the name taken until
-// keep. The channel gets the outcome of the first request: nil, unless the store
-// refused. An unknown outcome is retried until the claim is sure to have lapsed.
-func (c *claim) release(keep time.Time) <-chan error {
+// releaseWithin removes the claim, leaving the name taken until keep. It waits
+// for the first request, and returns nil unless the store refused.
+func (c *claim) releaseWithin(ctx context.Context, keep time.Time) error {
+	deadline, bounded := ctx.Deadline()
+	if ctx.Err() == nil && (!bounded || time.Until(deadline) > callTimeout(c.ttl)) {
+		return c.release(keep) // another goroutine would cost as much as a round trip
+	}
+	first := c.releaseLater(keep)
+	select {
+	case err := <-first:
+		return err
+	case <-ctx.Done():
+	}
+	// A store that answers gets the time to do so, so that the name is free
+	// when Unlock returns.
+	timer := time.NewTimer(patience)
+	defer timer.Stop()
+	select {
+	case err := <-first:
+		return err
+	case <-timer.C:
+		return nil
+	}
+}
+
+// releaseLater runs release in the background.
+func (c *claim) releaseLater(keep time.Time) <-chan error {
 	first := make(chan error, 1)
 	c.locker.begin()
 	go func() {
 		defer c.locker.finish()
-		err := c.remove(keep)
-		if err == nil || final(err) {
-			first <- err
-			return
-		}
-		defer c.locker.leftovers.add(c.name)()
-		first <- nil
-		c.retryRemove(keep, err)
+		first <- c.release(keep)
 	}()
 	return first
+}
+
+// release makes one request. An unknown outcome is retried in the background,
+// until the claim is sure to have lapsed.
+func (c *claim) release(keep time.Time) error {
+	err := c.remove(keep)
+	if err == nil || final(err) {
+		return err
+	}
+	removed := c.locker.leftovers.add(c.name)
+	c.locker.begin()
+	go func() {
+		defer c.locker.finish()
+		defer removed()
+		c.retryRemove(keep, err)
+	}()
+	return nil
 }
 
 // retryRemove goes on from an attempt that ended with err.
@@ -54,22 +87,4 @@ func (c *claim) remove(keep time.Time) error {
 		r.After = max(0, (time.Until(keep) + time.Millisecond - 1).Truncate(time.Millisecond))
 	}
 	return c.locker.driver.Release(c.locker.deadlines.forCall(c.ttl), r)
-}
-
-// awaitRelease gives a store that answers the time to do so even after ctx has
-// ended, so that the name is free when Unlock returns.
-func awaitRelease(ctx context.Context, first <-chan error) error {
-	select {
-	case err := <-first:
-		return err
-	case <-ctx.Done():
-	}
-	timer := time.NewTimer(patience)
-	defer timer.Stop()
-	select {
-	case err := <-first:
-		return err
-	case <-timer.C:
-		return nil
-	}
 }

@@ -22,40 +22,39 @@ var (
 // that the caller can leave at any moment while the claim is removed only after
 // its request in flight has returned.
 type waiter struct {
-	*request
+	request
 	began   time.Time
 	timeout time.Duration // from began, or forever
-	result  chan grant    // unbuffered: a claim has one owner at a time
-	quit    chan struct{} // closed if the caller leaves
+	done    chan struct{} // closed once claim or err is set
 
 	mu      sync.Mutex
-	asking  time.Time // when the request in flight was sent, or zero
-	failure error     // of the latest request
-	blocked bool      // the latest answer was that another claim is ahead
+	notices chan driver.Notice // see inbox
+	asking  time.Time          // when the request in flight was sent, or zero
+	failure error              // of the latest request
+	blocked bool               // the latest answer was that another claim is ahead
 	holder  string
-	removed func() // set once its claim is a leftover
-}
 
-type grant struct {
-	claim *claim
-	err   error
+	// The outcome is set once, by whichever of run and the caller is first.
+	claim   *claim
+	err     error
+	removed func() // for a claim that the outcome has made a leftover
 }
 
 // acquire returns a claim that the store has confirmed as holding.
-func (r *request) acquire(wait time.Duration) (*claim, error) {
-	w := &waiter{request: r, began: time.Now(), timeout: wait, result: make(chan grant), quit: make(chan struct{})}
-	if r.try {
-		w.timeout = r.ttl
+func (r request) acquire(wait time.Duration) (*claim, error) {
+	w := &waiter{request: r, began: time.Now(), timeout: wait, done: make(chan struct{})}
+	if w.try {
+		w.timeout = w.ttl
 	}
-	r.emit(Event{Kind: EventAsked, Since: w.began})
+	w.emit(Event{Kind: EventAsked, Since: w.began})
 	c, err := w.await()
 	if err != nil {
-		err = lockError(r.name, err)
-		r.emit(Event{Kind: EventGaveUp, Since: w.began, Err: err})
+		err = lockError(w.name, err)
+		w.emit(Event{Kind: EventGaveUp, Since: w.began, Err: err})
 		return nil, err
 	}
 	c.granted = time.Now()
-	r.emit(Event{Kind: EventGranted, Token: c.token, Since: w.began, Until: c.until()})
+	w.emit(Event{Kind: EventGranted, Token: c.token, Since: w.began, Until: c.until()})
 	return c, nil
 }
 
@@ -74,32 +73,44 @@ func (w *waiter) await() (*claim, error) {
 		defer timer.Stop()
 		overdue = timer.C
 	}
-	var err error
 	select {
-	case g := <-w.result:
-		return g.claim, g.err
+	case <-w.done:
 	case <-w.locker.closing:
-		err = ErrClosed
+		w.settle(nil, ErrClosed, true)
 	case <-overdue:
-		err = w.timedOut()
+		w.settle(nil, w.timedOut(), true)
 	case <-w.ctx.Done():
-		err = contextError(w.ctx)
+		err := contextError(w.ctx)
 		if outage := w.outage(); outage != nil {
 			err = fmt.Errorf("%w (%w)", err, outage)
 		}
+		w.settle(nil, err, true)
 	}
-	w.leave()
-	close(w.quit)
-	return nil, err
+	return w.claim, w.err
 }
 
-// leave makes the claim a leftover, before the caller hears of a failure.
-func (w *waiter) leave() {
+// settle sets the outcome unless there is one, and reports whether it did.
+func (w *waiter) settle(c *claim, err error, leftover bool) bool {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if w.removed == nil {
+	if w.claim != nil || w.err != nil {
+		return false
+	}
+	if w.claim, w.err = c, err; leftover {
 		w.removed = w.locker.leftovers.add(w.name)
 	}
+	close(w.done)
+	return true
+}
+
+// inbox is made on demand, since most claims hold at once.
+func (w *waiter) inbox() chan driver.Notice {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.notices == nil {
+		w.notices = make(chan driver.Notice, 1)
+	}
+	return w.notices
 }
 
 // run queues claims until one holds or the wait is over.
@@ -108,26 +119,23 @@ func (w *waiter) run() {
 	if w.try {
 		w.locker.leftovers.await(w.name, min(patience, w.ttl/2))
 	}
-	c := newClaim(w.request)
+	c := newClaim(w)
 	err := w.queue(c)
 	for errors.Is(err, errRequeue) {
 		if !c.absent {
-			c.release(time.Time{})
+			c.releaseLater(time.Time{})
 		}
-		c = newClaim(w.request)
+		c = newClaim(w)
 		err = w.queue(c)
 	}
-	if err != nil && !c.absent {
-		w.leave()
+	if err != nil {
+		w.settle(nil, err, !c.absent)
+	} else if w.settle(c, nil, false) {
+		return
 	}
-	select {
-	case w.result <- grant{c, err}:
-		if err == nil || c.absent {
-			return
-		}
-	case <-w.quit:
+	if w.removed != nil {
+		defer w.removed()
 	}
-	defer w.removed()
 	if !c.absent {
 		c.retryRemove(time.Time{}, c.remove(time.Time{}))
 	}
@@ -164,7 +172,7 @@ func (w *waiter) queue(c *claim) error {
 				pause = due
 			}
 		}
-		n, err := w.sleep(pause, c.notices)
+		n, err := w.sleep(pause, w.inbox())
 		if err != nil {
 			return err
 		}
@@ -237,14 +245,14 @@ func (w *waiter) sleep(d time.Duration, notices <-chan driver.Notice) (driver.No
 	var n driver.Notice
 	select {
 	case n = <-notices:
-	case <-w.quit:
+	case <-w.done:
 	case <-timer.C:
 		if d >= rest {
 			return n, w.timedOut()
 		}
 	}
 	select {
-	case <-w.quit:
+	case <-w.done:
 		return n, errAbandoned
 	default:
 		return n, nil

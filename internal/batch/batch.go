@@ -4,6 +4,7 @@ package batch
 
 import (
 	"context"
+	"runtime"
 	"sync"
 	"time"
 )
@@ -32,6 +33,8 @@ type Batcher[In, Out any] struct {
 	// Lanes is how many requests are in flight while none is stalled.
 	Lanes int
 
+	spare sync.Pool // of *Call
+
 	mu      sync.Mutex
 	pending []*Call[In, Out]
 	flying  int
@@ -41,12 +44,21 @@ type Batcher[In, Out any] struct {
 // Do returns when the request that carried the call has ended, so that no later
 // call of the same caller can overtake it.
 func (b *Batcher[In, Out]) Do(ctx context.Context, in In) (Out, error) {
-	c := &Call[In, Out]{In: in, ctx: ctx}
+	c, reused := b.spare.Get().(*Call[In, Out])
+	if !reused {
+		c = new(Call[In, Out])
+	}
+	defer func() {
+		*c = Call[In, Out]{}
+		b.spare.Put(c)
+	}()
+	c.In, c.ctx = in, ctx
 	c.done.Add(1)
 	b.mu.Lock()
 	if b.flying < b.Lanes && len(b.pending) == 0 {
 		b.flying++
 		b.mu.Unlock()
+		growStack()
 		b.send([]*Call[In, Out]{c})
 		if calls := b.next(); calls != nil {
 			go b.drain(calls)
@@ -66,6 +78,7 @@ func (b *Batcher[In, Out]) Do(ctx context.Context, in In) (Out, error) {
 }
 
 func (b *Batcher[In, Out]) drain(calls []*Call[In, Out]) {
+	growStack()
 	for ; calls != nil; calls = b.next() {
 		b.send(calls)
 	}
@@ -128,4 +141,13 @@ func outlasts(a, b context.Context) bool {
 	endA, boundA := a.Deadline()
 	endB, boundB := b.Deadline()
 	return boundB && (!boundA || endA.After(endB))
+}
+
+// growStack makes room for a store's client while the stack is still short. On a
+// new goroutine it would otherwise be copied several times on the way down.
+//
+//go:noinline
+func growStack() {
+	var room [8 << 10]byte
+	runtime.KeepAlive(&room)
 }
