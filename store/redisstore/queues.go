@@ -72,19 +72,22 @@ func (q *queues) Features() driver.Features {
 }
 
 func (q *queues) Enqueue(ctx context.Context, c driver.Claim) (driver.Status, error) {
+	if c.Try {
+		return q.ask(ctx, opTry, c)
+	}
 	q.listener.board.Add(c)
-	return q.ask(ctx, c, enqueueCall(c, q.client))
+	return q.ask(ctx, opEnqueue, c)
 }
 
 func (q *queues) Renew(ctx context.Context, c driver.Claim) (driver.Status, error) {
-	return q.ask(ctx, c, newCall(opRenew, c.Name, c.ID, 0, 0))
+	return q.ask(ctx, opRenew, c)
 }
 
-func (q *queues) ask(ctx context.Context, c driver.Claim, k call) (driver.Status, error) {
+func (q *queues) ask(ctx context.Context, op byte, c driver.Claim) (driver.Status, error) {
 	if len(c.ID) != idSize {
 		return driver.Status{}, fmt.Errorf("%w claim ID %q: it must be %d hex digits", driver.ErrInvalid, c.ID, idSize)
 	}
-	st, err := q.do(ctx, k)
+	st, err := q.do(ctx, op, c)
 	if err != nil {
 		return driver.Status{}, err
 	}
@@ -104,7 +107,7 @@ func (q *queues) Release(ctx context.Context, r driver.Release) error {
 	if len(r.ID) != idSize {
 		return nil // no such claim is there
 	}
-	_, err := q.do(ctx, newCall(opRelease, r.Name, r.ID, max(r.After, 0), 0))
+	_, err := q.do(ctx, opRelease, driver.Claim{Name: r.Name, ID: r.ID, TTL: max(r.After, 0)})
 	return err
 }
 
@@ -113,7 +116,8 @@ func (q *queues) Close() error {
 	return nil
 }
 
-func (q *queues) do(ctx context.Context, k call) (driver.Status, error) {
+func (q *queues) do(ctx context.Context, op byte, c driver.Claim) (driver.Status, error) {
+	k := call{c, op, bucketOf(c.Name)}
 	for {
 		batcher := &q.together
 		if q.sharded.Load() {
@@ -129,29 +133,30 @@ func (q *queues) do(ctx context.Context, k call) (driver.Status, error) {
 	}
 }
 
-// send makes one script call of a batch; lua/apply.lua has the arguments.
-func (q *queues) send(ctx context.Context, calls []*pending) error {
+// arguments sorts the calls by bucket and lays them out for lua/apply.lua.
+func (q *queues) arguments(calls []*pending) (keys []string, args []any) {
 	slices.SortStableFunc(calls, func(a, b *pending) int { return a.In.bucket - b.In.bucket })
 	most := min(len(calls), buckets)
-	keys, counts := make([]string, 0, most), make([]byte, 0, most)
-	args := make([]any, 1, 1+most+2*len(calls))
-	for rest := calls; len(rest) > 0; {
-		n := 1
-		for n < len(rest) && rest[n].In.bucket == rest[0].In.bucket {
-			n++
+	keys, args = make([]string, 0, most), make([]any, 1, 1+most+len(calls))
+	packed, fields := make([]byte, 0, 96*len(calls)), make([]string, len(calls))
+	count := 0 // where the bucket's number of calls stands
+	for i, c := range calls {
+		if i == 0 || c.In.bucket != calls[i-1].In.bucket {
+			count = len(packed)
+			keys, args, packed = append(keys, q.keys[c.In.bucket]), append(args, headerField), append(packed, 0)
 		}
-		keys, counts, args = append(keys, q.keys[rest[0].In.bucket]), append(counts, byte(n)), append(args, headerField)
-		for _, c := range rest[:n] {
-			args = append(args, c.In.field)
-		}
-		for _, c := range rest[:n] {
-			args = append(args, c.In.request)
-		}
-		rest = rest[n:]
+		packed[count]++
+		fields[i] = namePrefix + c.In.Name
+		args, packed = append(args, &fields[i]), c.In.appendTo(packed, q.client)
 	}
-	args[0] = counts
+	args[0] = packed
+	return keys, args
+}
 
-	run, confirm := q.conn.Run, slices.ContainsFunc(calls, func(c *pending) bool { return c.In.confirm })
+// send makes one script call of a batch.
+func (q *queues) send(ctx context.Context, calls []*pending) error {
+	keys, args := q.arguments(calls)
+	run, confirm := q.conn.Run, slices.ContainsFunc(calls, func(c *pending) bool { return c.In.needsReplicas() })
 	if confirm {
 		run = q.conn.Commit
 	}

@@ -43,32 +43,29 @@ func bucketOf(name string) int { return int(crc32.ChecksumIEEE([]byte(name)) % u
 
 func bucketKey(i int) string { return "baton:{" + tags[i] + "}:locks" }
 
-// A call is one operation of a batch.
+// A call is one operation of a batch. The TTL of a release is its delay.
 type call struct {
-	bucket  int
-	field   string
-	request []byte
-	confirm bool // it counts only once the replicas have it
+	driver.Claim
+	op     byte
+	bucket int
 }
 
-func newCall(op byte, name, id string, d time.Duration, room int) call {
-	request := append(make([]byte, 0, 1+idSize+8+room), op)
-	request = append(request, id...)
-	request = binary.BigEndian.AppendUint64(request, math.Float64bits(float64(d.Microseconds())))
-	// A release that a failover forgets costs time, but never a second holder.
-	// One with a delay promises to keep the name taken.
-	return call{bucket: bucketOf(name), field: namePrefix + name, request: request, confirm: op != opRelease || d > 0}
-}
+// needsReplicas is false for a release that a failover may forget: that costs
+// time, but never a second holder. One with a delay promises to keep the name.
+func (c *call) needsReplicas() bool { return c.op != opRelease || c.TTL > 0 }
 
-func enqueueCall(c driver.Claim, client string) call {
-	op := opEnqueue
-	if c.Try {
-		op = opTry
+// appendTo writes the call as CALL, with TERMS if it adds a claim.
+func (c *call) appendTo(b []byte, client string) []byte {
+	duration := math.Float64bits(float64(c.TTL.Microseconds()))
+	b = append(append(b, c.op), c.ID...)
+	b = binary.BigEndian.AppendUint64(b, duration)
+	if c.op > opTry {
+		return append(b, 0, 0)
 	}
-	k := newCall(op, c.Name, c.ID, c.TTL, 1+4+clientSize+len(c.Owner))
-	k.request = binary.BigEndian.AppendUint32(append(k.request, byte(c.Mode)), uint32(c.Limit))
-	k.request = append(append(k.request, client...), c.Owner...)
-	return k
+	b = binary.BigEndian.AppendUint16(b, uint16(8+1+4+clientSize+len(c.Owner)))
+	b = binary.BigEndian.AppendUint64(b, duration)
+	b = binary.BigEndian.AppendUint32(append(b, byte(c.Mode)), uint32(c.Limit))
+	return append(append(b, client...), c.Owner...)
 }
 
 // A reader takes a record apart. Past the end it gives zeros, and notes that.
