@@ -30,8 +30,8 @@ var (
 )
 
 const (
-	batchSize = 128 // at most 255: a bucket's count is sent as a byte
-	lanes     = 2   // the client prepares one batch while the server runs another
+	batchSize = 96 // at most 255: a bucket's count is sent as a byte
+	lanes     = 3  // the client prepares batches while the server runs one
 )
 
 // An answer is the script's reply to one call.
