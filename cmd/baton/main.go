@@ -9,7 +9,6 @@ import (
 	"os"
 	"runtime/debug"
 
-	"github.com/baton/baton/internal/watchdog"
 	"github.com/spf13/cobra"
 )
 
@@ -17,7 +16,6 @@ import (
 var version string
 
 func main() {
-	watchdog.Main()
 	cmd, err := newRoot().ExecuteC()
 	if err != nil && !errors.As(err, new(*exitError)) {
 		err = usagef("%s; see '%s --help'", hideURLs(err.Error()), cmd.CommandPath())

@@ -35,7 +35,7 @@ type Watchdog struct {
 }
 
 // Start launches a watchdog and does not wait for it. A command that must stop
-// has the grace between SIGTERM and SIGKILL. The program must call [Main].
+// has the grace between SIGTERM and SIGKILL.
 //
 // The watchdog has the connections in keep open too, so that even if the caller
 // is killed their peers see them close only after the command is dead.

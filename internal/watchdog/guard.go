@@ -18,8 +18,9 @@ import (
 // wakeEvery bounds a sleep, because timers stand still while the machine sleeps.
 const wakeEvery = 250 * time.Millisecond
 
-// Main does the work of the watchdog and exits, if this process is one.
-func Main() {
+// init does the work of the watchdog and exits, if this process is one. Waiting
+// for main would add the start-up of every store's client to each run.
+func init() {
 	if len(os.Args) < 2 || os.Args[0] != processName {
 		return
 	}

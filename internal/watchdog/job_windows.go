@@ -19,9 +19,6 @@ type Watchdog struct {
 	exited chan struct{} // nil until the command runs
 }
 
-// Main does nothing: there is no watchdog process.
-func Main() {}
-
 // Notify relays Ctrl-C and the closing of the console to c.
 func Notify(c chan<- os.Signal) { signal.Notify(c, os.Interrupt, syscall.SIGTERM) }
 
