@@ -4,9 +4,10 @@ package batch
 
 import (
 	"context"
-	"runtime"
 	"sync"
 	"time"
+
+	"github.com/baton/baton/internal/stack"
 )
 
 // patience is how long calls wait for a free lane before they get an extra
@@ -58,7 +59,7 @@ func (b *Batcher[In, Out]) Do(ctx context.Context, in In) (Out, error) {
 	if b.flying < b.Lanes && len(b.pending) == 0 {
 		b.flying++
 		b.mu.Unlock()
-		growStack()
+		stack.Grow()
 		b.send([]*Call[In, Out]{c})
 		if calls := b.next(); calls != nil {
 			go b.drain(calls)
@@ -78,7 +79,7 @@ func (b *Batcher[In, Out]) Do(ctx context.Context, in In) (Out, error) {
 }
 
 func (b *Batcher[In, Out]) drain(calls []*Call[In, Out]) {
-	growStack()
+	stack.Grow()
 	for ; calls != nil; calls = b.next() {
 		b.send(calls)
 	}
@@ -141,13 +142,4 @@ func outlasts(a, b context.Context) bool {
 	endA, boundA := a.Deadline()
 	endB, boundB := b.Deadline()
 	return boundB && (!boundA || endA.After(endB))
-}
-
-// growStack makes room for a store's client while the stack is still short. On a
-// new goroutine it would otherwise be copied several times on the way down.
-//
-//go:noinline
-func growStack() {
-	var room [8 << 10]byte
-	runtime.KeepAlive(&room)
 }

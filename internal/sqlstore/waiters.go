@@ -48,6 +48,7 @@ type waiters struct {
 
 	mu     sync.Mutex
 	queued map[string]*place // by ID, once the database has them waiting
+	step   time.Duration     // the latest of any place, for a new one to begin with
 }
 
 // A place is where a claim stands in its queue, and how fast that moves.
@@ -56,7 +57,7 @@ type place struct {
 	ahead int           // claims before it
 	seen  time.Time     // when ahead was last read
 	moved time.Time     // when ahead last fell
-	step  time.Duration // how long each claim ahead took then
+	step  time.Duration // how long each claim ahead is likely to take
 }
 
 func (w *waiters) init() {
@@ -100,7 +101,7 @@ func (s *Store) await(c driver.Claim, ahead int) {
 	if p := w.queued[c.ID]; p != nil {
 		p.observe(ahead, now)
 	} else {
-		w.queued[c.ID] = &place{name: c.Name, ahead: ahead, seen: now, moved: now}
+		w.queued[c.ID] = &place{name: c.Name, ahead: ahead, seen: now, moved: now, step: w.step}
 	}
 	w.mu.Unlock()
 	w.start.Do(func() {
@@ -134,9 +135,12 @@ func (s *Store) keepListening(ctx context.Context) {
 	}
 }
 
+// observe lets the step fall at once but rise slowly. A client that oversleeps
+// stalls the queue, and others that took this for its pace would oversleep more.
 func (p *place) observe(ahead int, now time.Time) {
 	if ahead < p.ahead {
-		p.step, p.moved = now.Sub(p.moved)/time.Duration(p.ahead-ahead), now
+		took := now.Sub(p.moved) / time.Duration(p.ahead-ahead)
+		p.step, p.moved = min(took, p.step+p.step/8+shortestPoll), now
 	}
 	p.ahead, p.seen = ahead, now
 }
@@ -234,6 +238,7 @@ func (w *waiters) review(polled map[string]*place, q queues) (wakes []Wake) {
 			}
 			delete(polled, r.id)
 			p.observe(ahead, now)
+			w.step = p.step
 			if holds {
 				wakes = append(wakes, Wake{ID: r.id, Token: r.token})
 			} else if mayHold {

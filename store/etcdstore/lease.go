@@ -14,6 +14,7 @@ import (
 
 	"github.com/baton/baton/driver"
 	"github.com/baton/baton/internal/session"
+	"github.com/baton/baton/internal/stack"
 )
 
 // A lease is an etcd lease, as a [session.Session].
@@ -62,6 +63,7 @@ func (l *lease) Renew(ctx context.Context) (time.Time, error) {
 }
 
 func (l *lease) Add(ctx context.Context, c driver.Claim) (session.View, error) {
+	stack.Grow()
 	queue := l.store.queueKey(c.Name)
 	resp, err := l.store.client.Txn(clientv3.WithRequireLeader(ctx)).Then(
 		clientv3.OpPut(queue+c.ID, encode(c), clientv3.WithLease(l.id)),
