@@ -1,6 +1,10 @@
 LINT := github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.15.0
+# SQLite's translated C keeps its data outside Go's heap, where the race detector does not look.
+# Instrumenting it would only make it so slow that short leases lapse.
+PLAIN := -race=false -d=checkptr=0
+RACE := -race -gcflags='modernc.org/sqlite/lib=$(PLAIN)' -gcflags='modernc.org/libc=$(PLAIN)'
 # Most tests sleep through leases, so more of them run at once than there are cores.
-GOTEST := go test -race -parallel 16 -timeout 30m $(TESTFLAGS)
+GOTEST := go test $(RACE) -parallel 16 -timeout 30m $(TESTFLAGS)
 
 .PHONY: test demo servers lint bench test-matrix dist apicheck chaos soak
 
