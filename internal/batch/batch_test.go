@@ -65,7 +65,9 @@ func TestStalledRequestIsOvertaken(t *testing.T) {
 		if err := <-start(t.Context(), t, b, 0); err != nil || time.Since(began) != patience {
 			t.Errorf("%v after %v", err, time.Since(began))
 		}
-		<-stalled
+		if err := <-stalled; err != nil {
+			t.Error(err)
+		}
 	})
 }
 

@@ -37,7 +37,7 @@ type Config struct {
 	// Lanes is how many transactions are worth running at once.
 	Lanes int
 	// Poll is the longest pause between looks at the queues that have waiters.
-	// Zero is DefaultPoll.
+	// Zero is defaultPoll.
 	Poll time.Duration
 	// Bell is nil if the database cannot carry notices.
 	Bell Bell
@@ -60,9 +60,12 @@ type Store struct {
 }
 
 // New returns a store that has made no request yet.
-func New(config Config) *Store {
+func New[Option ~func(*Config)](config Config, opts []Option) *Store {
+	for _, opt := range opts {
+		opt(&config)
+	}
 	if config.Poll <= 0 {
-		config.Poll = DefaultPoll
+		config.Poll = defaultPoll
 	}
 	s := &Store{config: config, preparing: make(chan struct{}, 1)}
 	s.batcher.Send, s.batcher.Size, s.batcher.Lanes = s.send, batchSize, config.Lanes

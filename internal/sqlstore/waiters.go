@@ -14,8 +14,8 @@ import (
 )
 
 const (
-	// DefaultPoll is the longest pause between polls, unless the user sets one.
-	DefaultPoll = 100 * time.Millisecond
+	// defaultPoll is the longest pause between polls, unless the user sets one.
+	defaultPoll = 100 * time.Millisecond
 	// shortestPoll is the pause for a waiter whose turn is about to come.
 	shortestPoll = 500 * time.Microsecond
 	// quietPoll is the pause while a Bell works, in case it fails unnoticed.

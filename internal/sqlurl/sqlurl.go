@@ -1,5 +1,5 @@
-// Package sqlurl opens an application's own database from the kind of URL that
-// names a store. It links all three SQL drivers, so a store imports only the
+// Package sqlurl opens a plain pool, for tests and benchmarks, from the URL of
+// a store. It links all three SQL drivers, so a store imports only the
 // package below this one that reads its own URLs.
 package sqlurl
 

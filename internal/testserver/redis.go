@@ -103,8 +103,8 @@ func RedisHasReplicas(node *Process, n int) bool {
 	return err == nil && strings.Count(fmt.Sprint(cmd.Val()), "state=online") >= n
 }
 
-// redisSize counts the keys of the primaries among these servers. A bucket
-// counts for its fields, less the one that has its token counter.
+// redisSize counts the keys of the primaries among these servers, but for the
+// token counters. A bucket counts for its fields, less its header.
 func redisSize(t testing.TB, nodes ...*Process) int {
 	t.Helper()
 	size := 0
@@ -118,6 +118,9 @@ func redisSize(t testing.TB, nodes ...*Process) int {
 		}
 		keys, _ := cmd.StringSlice()
 		for _, key := range keys {
+			if strings.HasPrefix(key, "baton:recipe:") && strings.HasSuffix(key, "}:token") {
+				continue
+			}
 			if !strings.HasPrefix(key, "baton:{") || !strings.HasSuffix(key, "}:locks") {
 				size++
 				continue

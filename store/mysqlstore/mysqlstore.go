@@ -46,13 +46,11 @@ type Store struct {
 type shared = sqlstore.Store
 
 // An Option changes a Store.
-type Option func(*options)
-
-type options struct{ poll time.Duration }
+type Option func(*sqlstore.Config)
 
 // Poll sets the longest pause between looks at the queues that have waiters,
 // like the URL parameter "poll". The default, also for zero or less, is 100 ms.
-func Poll(d time.Duration) Option { return func(o *options) { o.poll = d } }
+func Poll(d time.Duration) Option { return func(c *sqlstore.Config) { c.Poll = d } }
 
 // New returns a store in the database of a pool from go-sql-driver/mysql. It
 // makes its tables on first use and never closes the pool.
@@ -61,12 +59,8 @@ func Poll(d time.Duration) Option { return func(o *options) { o.poll = d } }
 // Without it there are about ten, and a client that is paused between them
 // blocks others for three seconds.
 func New(db *sql.DB, opts ...Option) *Store {
-	var o options
-	for _, opt := range opts {
-		opt(&o)
-	}
 	d := &database{db: db}
-	return &Store{db: d, shared: sqlstore.New(sqlstore.Config{Database: d, Dialect: dialect, Lanes: 2, Poll: o.poll})}
+	return &Store{db: d, shared: sqlstore.New(sqlstore.Config{Database: d, Dialect: dialect, Lanes: 2}, opts)}
 }
 
 func open(ctx context.Context, u *url.URL) (driver.Driver, error) {

@@ -42,25 +42,19 @@ type Store struct {
 type shared = sqlstore.Store
 
 // An Option changes a Store.
-type Option func(*options)
-
-type options struct{ poll time.Duration }
+type Option func(*sqlstore.Config)
 
 // Poll sets the longest pause between looks at the queues that have waiters
 // where NOTIFY cannot reach the client, like the URL parameter "poll". The
 // default, also for zero or less, is 100 ms.
-func Poll(d time.Duration) Option { return func(o *options) { o.poll = d } }
+func Poll(d time.Duration) Option { return func(c *sqlstore.Config) { c.Poll = d } }
 
 // New returns a store in the pool's database. It makes its tables on first use
 // and never closes the pool. From its first wait on, it keeps one connection
 // beyond the pool's limit for notifications.
 func New(pool *pgxpool.Pool, opts ...Option) *Store {
-	var o options
-	for _, opt := range opts {
-		opt(&o)
-	}
 	db := database{pool}
-	return &Store{pool: pool, shared: sqlstore.New(sqlstore.Config{Database: db, Dialect: dialect, Bell: db, Lanes: 2, Poll: o.poll})}
+	return &Store{pool: pool, shared: sqlstore.New(sqlstore.Config{Database: db, Dialect: dialect, Bell: db, Lanes: 2}, opts)}
 }
 
 func open(ctx context.Context, u *url.URL) (driver.Driver, error) {

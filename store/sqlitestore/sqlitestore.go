@@ -33,13 +33,11 @@ type Store struct {
 type shared = sqlstore.Store
 
 // An Option changes a Store.
-type Option func(*options)
-
-type options struct{ poll time.Duration }
+type Option func(*sqlstore.Config)
 
 // Poll sets the longest pause between looks at the queues that have waiters,
 // like the URL parameter "poll". The default, also for zero or less, is 100 ms.
-func Poll(d time.Duration) Option { return func(o *options) { o.poll = d } }
+func Poll(d time.Duration) Option { return func(c *sqlstore.Config) { c.Poll = d } }
 
 // New returns a store in the database of a pool from modernc.org/sqlite. It
 // makes its tables on first use, changes no setting, and never closes the pool.
@@ -48,11 +46,7 @@ func New(db *sql.DB, opts ...Option) *Store {
 }
 
 func newStore(db database, opts ...Option) *Store {
-	var o options
-	for _, opt := range opts {
-		opt(&o)
-	}
-	return &Store{shared: sqlstore.New(sqlstore.Config{Database: db, Dialect: dialect, Lanes: 1, Poll: o.poll})}
+	return &Store{shared: sqlstore.New(sqlstore.Config{Database: db, Dialect: dialect, Lanes: 1}, opts)}
 }
 
 func open(ctx context.Context, u *url.URL) (driver.Driver, error) {
