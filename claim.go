@@ -22,7 +22,8 @@ type claim struct {
 	granted time.Time // fixed before held is set
 
 	mu       sync.Mutex
-	lease    lease // the waiter's own until the grant
+	lease    lease              // the waiter's own until the grant
+	notices  chan driver.Notice // read while it waits
 	held     bool
 	err      error // why the claim ended; never reset
 	timer    *time.Timer
@@ -44,20 +45,32 @@ type request struct {
 	try    bool
 }
 
-func newClaim(w *waiter) *claim {
+func newClaim(r *request) *claim {
 	var id [16]byte
 	_, _ = rand.Read(id[:]) // never fails
-	c := &claim{request: &w.request, id: hex.EncodeToString(id[:])}
-	c.notify = func(n driver.Notice) {
-		if n.State == driver.Gone {
-			_ = c.end(errGone)
-		}
-		select {
-		case w.inbox() <- n:
-		default: // the one that is there makes the waiter ask, which tells it more
-		}
-	}
+	c := &claim{request: r, id: hex.EncodeToString(id[:])}
+	c.notify = c.onNotice
 	return c
+}
+
+func (c *claim) onNotice(n driver.Notice) {
+	if n.State == driver.Gone {
+		_ = c.end(errGone)
+	}
+	select {
+	case c.inbox() <- n:
+	default: // the one that is there makes the waiter ask, which tells it more
+	}
+}
+
+// inbox is made on demand, since most claims hold at once.
+func (c *claim) inbox() chan driver.Notice {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.notices == nil {
+		c.notices = make(chan driver.Notice, 1)
+	}
+	return c.notices
 }
 
 // ask makes one Enqueue or Renew request. The caller's context does not cut it

@@ -33,13 +33,14 @@ func (s *leftovers) add(name string) (removed func()) {
 	}
 }
 
-// await returns when the name's present leftovers are gone, or after limit.
-func (s *leftovers) await(name string, limit time.Duration) {
+// await returns true when the name's present leftovers are gone or limit has
+// passed, and false if it waits until quit is closed.
+func (s *leftovers) await(name string, limit time.Duration, quit <-chan struct{}) bool {
 	s.mu.Lock()
 	all := slices.Collect(maps.Keys(s.byName[name]))
 	s.mu.Unlock()
 	if len(all) == 0 {
-		return
+		return true
 	}
 	timer := time.NewTimer(limit)
 	defer timer.Stop()
@@ -47,7 +48,10 @@ func (s *leftovers) await(name string, limit time.Duration) {
 		select {
 		case <-gone:
 		case <-timer.C:
-			return
+			return true
+		case <-quit:
+			return false
 		}
 	}
+	return true
 }

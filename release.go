@@ -35,9 +35,11 @@ func (c *claim) releaseWithin(ctx context.Context, keep time.Time) error {
 // releaseLater runs release in the background.
 func (c *claim) releaseLater(keep time.Time) <-chan error {
 	first := make(chan error, 1)
+	removed := c.locker.leftovers.add(c.name)
 	c.locker.begin()
 	go func() {
 		defer c.locker.finish()
+		defer removed()
 		first <- c.release(keep)
 	}()
 	return first

@@ -28,10 +28,9 @@ type waiter struct {
 	done    chan struct{} // closed once claim or err is set
 
 	mu      sync.Mutex
-	notices chan driver.Notice // see inbox
-	asking  time.Time          // when the request in flight was sent, or zero
-	failure error              // of the latest request
-	blocked bool               // the latest answer was that another claim is ahead
+	asking  time.Time // when the request in flight was sent, or zero
+	failure error     // of the latest request
+	blocked bool      // the latest answer was that another claim is ahead
 	holder  string
 
 	// The outcome is set once, by whichever of run and the caller is first.
@@ -103,29 +102,20 @@ func (w *waiter) settle(c *claim, err error, leftover bool) bool {
 	return true
 }
 
-// inbox is made on demand, since most claims hold at once.
-func (w *waiter) inbox() chan driver.Notice {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	if w.notices == nil {
-		w.notices = make(chan driver.Notice, 1)
-	}
-	return w.notices
-}
-
 // run queues claims until one holds or the wait is over.
 func (w *waiter) run() {
 	defer w.locker.finish()
-	if w.try {
-		w.locker.leftovers.await(w.name, min(patience, w.ttl/2))
+	if w.try && !w.locker.leftovers.await(w.name, min(patience, w.ttl/2), w.done) {
+		w.removed() // the caller has left, and there is no claim yet
+		return
 	}
-	c := newClaim(w)
+	c := newClaim(&w.request)
 	err := w.queue(c)
 	for errors.Is(err, errRequeue) {
 		if !c.absent {
 			c.releaseLater(time.Time{})
 		}
-		c = newClaim(w)
+		c = newClaim(&w.request)
 		err = w.queue(c)
 	}
 	if err != nil {
@@ -172,7 +162,7 @@ func (w *waiter) queue(c *claim) error {
 				pause = due
 			}
 		}
-		n, err := w.sleep(pause, w.inbox())
+		n, err := w.sleep(pause, c.inbox())
 		if err != nil {
 			return err
 		}

@@ -265,3 +265,26 @@ func TestHoldThatRanOutBeforeLockReturnedHasEnded(t *testing.T) {
 		f.is(context.Cause(lock.Context()), baton.ErrLost)
 	})
 }
+
+func TestTryIsNotBusyBecauseOfASlowReleaseThatUnlockLeftBehind(t *testing.T) {
+	run(t, func(f *fixture) {
+		f.link.on("Release", slowRequest(600*time.Millisecond))
+		ended, cancel := context.WithCancel(f.ctx)
+		cancel()
+		f.ok(f.hold(f.locker, "x").Unlock(ended))
+		f.hold(f.locker, "x", baton.Wait(0))
+	})
+}
+
+func TestTryThatIsAbandonedBeforeItAsksDelaysNoOther(t *testing.T) {
+	run(t, func(f *fixture) {
+		for range 20 {
+			ctx, cancel := context.WithCancel(f.ctx)
+			if lock, err := f.locker.TryLock(ctx, "x", baton.Observe(func(context.Context, baton.Event) { cancel() })); err == nil {
+				f.ok(lock.Unlock(f.ctx))
+			}
+			f.ok(f.hold(f.locker, "x", baton.Wait(0)).Unlock(f.ctx))
+		}
+		f.at(0)
+	})
+}
