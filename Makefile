@@ -8,9 +8,11 @@ GOTEST := go test $(RACE) -parallel 16 -timeout 30m $(TESTFLAGS)
 
 .PHONY: test demo servers lint bench test-matrix dist apicheck chaos soak
 
+# Peers and routers have modules of their own, to stay out of go.mod.
+MODULES := . bench examples/routers
+
 test: servers
-	$(GOTEST) ./...
-	cd bench && $(GOTEST) ./...
+	for m in $(MODULES); do (cd $$m && $(GOTEST) ./...) || exit; done
 
 # Three shops under load, unprotected and then protected. STORE=url keeps the locks there.
 demo:
@@ -20,11 +22,9 @@ servers:
 	@scripts/install-servers.sh
 
 lint:
-	go vet ./...
 	GOOS=darwin go build ./cmd/baton/... ./store/...
 	GOOS=windows go build ./cmd/baton/... ./store/...
-	go run $(LINT) run
-	cd bench && go vet ./... && go run $(LINT) run
+	for m in $(MODULES); do (cd $$m && go vet ./... && go run $(LINT) run) || exit; done
 
 # baton beside its peers. bench/doc.go lists the FLAGS.
 bench: servers

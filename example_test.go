@@ -5,7 +5,10 @@ import (
 	"errors"
 	"fmt"
 	"log"
+	"os"
+	"os/signal"
 	"sync"
+	"syscall"
 	"time"
 
 	"github.com/baton/baton"
@@ -81,24 +84,25 @@ func ExampleLocker_DoAll() {
 func ExampleLocker_Lead() {
 	locker := open()
 	defer func() { _ = locker.Close() }()
-	ctx, stop := context.WithTimeout(context.Background(), time.Minute) // or signal.NotifyContext
-	defer stop()
+	parent, shutDown := context.WithCancel(context.Background())
+	defer shutDown()
 	work := func() {
 		fmt.Println("leading")
-		stop()
+		shutDown()
 	}
 
+	ctx, stop := signal.NotifyContext(parent, os.Interrupt, syscall.SIGTERM)
+	defer stop()
 	err := locker.Lead(ctx, "scheduler", func(ctx context.Context) error {
 		for ctx.Err() == nil { // until the lock is lost, or the program stops
 			work()
 		}
 		return nil
 	})
-
-	fmt.Println(err)
-	// Output:
-	// leading
-	// <nil>
+	if err != nil && !errors.Is(err, context.Canceled) { // as in a process that still stood by
+		log.Print(err)
+	}
+	// Output: leading
 }
 
 func ExampleLimit() {
@@ -202,12 +206,11 @@ func ExampleNew_loss() {
 	if err != nil {
 		log.Fatal(err)
 	}
+	defer func() { _ = locker.Close() }()
 	err = locker.Do(ctx, "job", func(ctx context.Context) error {
 		store.Lose("job") // ctx has ended when this returns
 		return ctx.Err()
 	})
 	fmt.Println(errors.Is(err, baton.ErrLost))
-
-	_ = locker.Close()
 	// Output: true
 }

@@ -64,7 +64,8 @@ func Shared() Option {
 }
 
 // Limit takes one of n places of a semaphore. It is for single calls, not for
-// [Open] or [New].
+// [Open] or [New]. Goroutines that have a holder's context share its place,
+// unless they use [Disown].
 func Limit(n int) Option {
 	return func(s *settings) {
 		if s.limit = n; n < 1 || n > math.MaxInt32 {
