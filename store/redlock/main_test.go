@@ -9,6 +9,8 @@ import (
 
 func TestMain(m *testing.M) {
 	logging.Disable()
-	// go-redis probes a dead server once a second, and sees Close only then.
-	goleak.VerifyTestMain(m, goleak.IgnoreAnyFunction("github.com/redis/go-redis/v9/internal/pool.(*ConnPool).tryDial"))
+	// Close does not stop go-redis's own dials. It probes a dead server once a
+	// second, and waits for a hung one until its time-out.
+	const pool = "github.com/redis/go-redis/v9/internal/pool.(*ConnPool)."
+	goleak.VerifyTestMain(m, goleak.IgnoreAnyFunction(pool+"tryDial"), goleak.IgnoreAnyFunction(pool+"dialConn"))
 }
