@@ -80,7 +80,15 @@ func (r responses) save(key string, value []byte, keep time.Duration) {
 	r.Helper()
 	ctx, cancel := context.WithTimeout(r.Context(), limit)
 	defer cancel()
-	if err := r.store.SaveResponse(ctx, key, value, keep); err != nil {
+	// A replica may be slow to confirm a large value. That outcome is unknown,
+	// which the contract allows, and the caller then saves again.
+	err := r.store.SaveResponse(ctx, key, value, keep)
+	for err != nil && len(value) > 1<<20 && ctx.Err() == nil {
+		r.Logf("saving again after: %v", err)
+		time.Sleep(short)
+		err = r.store.SaveResponse(ctx, key, value, keep)
+	}
+	if err != nil {
 		r.Errorf("SaveResponse(%q): %v", key, err)
 	}
 }
