@@ -1,11 +1,8 @@
--- Takes, renews or releases one claim on one lock key.
+-- Takes, renews or releases a batch of claims.
 --
--- KEYS: the lock key, the token counter and, in the timestamp layout only, the
--- side key. The reply is {state, token, text}, all strings.
-local key, counter, side = KEYS[1], KEYS[2], KEYS[3]
-local op, id, owner = ARGV[1], ARGV[2], ARGV[5]
-local lease = tonumber(ARGV[3]) -- ms; for a release, the delay
-local token = tonumber(ARGV[4]) -- 0 unless the client has chosen it
+-- For each call, KEYS has the lock key, the token counter and, in the timestamp
+-- layout only, the side key. ARGV has the other five arguments of apply, and the
+-- reply has {state, token, text}, all strings.
 
 local time = redis.call('TIME')
 local micros = time[1] * 1000000 + time[2]
@@ -18,14 +15,14 @@ local function reply(state, n, text) return {state, digits(n or 0), text or ''} 
 
 -- The counter goes only once this server's clock is a day past it, so from then
 -- on the clock alone gives a greater token.
-local function raiseCounter(to)
+local function raiseCounter(counter, to)
   if to > (tonumber(redis.call('GET', counter)) or 0) then
     redis.call('SET', counter, digits(to))
     redis.call('PEXPIREAT', counter, digits(math.floor(to / 1000) + 86400000))
   end
 end
 
-local function nextToken()
+local function nextToken(counter)
   return math.max((tonumber(redis.call('GET', counter)) or 0) + 1, micros)
 end
 
@@ -36,81 +33,92 @@ local function expiryIn(value)
   return whole and #whole == 13 and tonumber(whole) or nil
 end
 
-local kind = redis.call('TYPE', key).ok
-local value = kind == 'string' and redis.call('GET', key)
+-- lease is in ms, and for a release the delay. token is 0 unless the client has chosen it.
+local function apply(op, id, lease, token, owner, key, counter, side)
+  local kind = redis.call('TYPE', key).ok
+  local value = kind == 'string' and redis.call('GET', key)
 
--- The record of baton's claim is the value itself, or else in the side key.
--- There it counts whatever expiry the lock key has, since a foreign client that
--- loses a race overwrites that with GETSET.
-local record = value
-if side then
-  record = redis.call('GET', side)
-  if record and not (value and expiryIn(value)) then
-    -- The lock key was deleted or replaced. A foreign client's next SETNX must
-    -- not bring the claim back.
-    redis.call('DEL', side)
-    record = nil
+  -- The record of baton's claim is the value itself, or else in the side key.
+  -- There it counts whatever expiry the lock key has, since a foreign client that
+  -- loses a race overwrites that with GETSET.
+  local record = value
+  if side then
+    record = redis.call('GET', side)
+    if record and not (value and expiryIn(value)) then
+      -- The lock key was deleted or replaced. A foreign client's next SETNX must
+      -- not bring the claim back.
+      redis.call('DEL', side)
+      record = nil
+    end
   end
-end
 
-local claim
-local version = record and record:match('^baton/(%d+) ')
-if version == '1' then
-  local i, t, s, e, l, o = record:match('^baton/1 (%x+) (%d+) (%d+) (%d+) (%d+) (.*)$')
-  claim = i and {id = i, token = tonumber(t), since = tonumber(s), expires = tonumber(e), lease = tonumber(l), owner = o}
-elseif version then
-  return reply('version', 0, version)
-end
-local mine = claim and claim.id == id
-local lapsed = side and value and not claim and (expiryIn(value) or now) < now
+  local claim
+  local version = record and record:match('^baton/(%d+) ')
+  if version == '1' then
+    local i, t, s, e, l, o = record:match('^baton/1 (%x+) (%d+) (%d+) (%d+) (%d+) (.*)$')
+    claim = i and {id = i, token = tonumber(t), since = tonumber(s), expires = tonumber(e), lease = tonumber(l), owner = o}
+  elseif version then
+    return reply('version', 0, version)
+  end
+  local mine = claim and claim.id == id
+  local lapsed = side and value and not claim and (expiryIn(value) or now) < now
 
--- save keeps the claim for ms. A lease of 0 marks it as released with a delay.
-local function save(ms)
-  claim.expires = now + ms
-  local text = string.format('baton/1 %s %d %d %d %d ', id, claim.token, claim.since, claim.expires, claim.lease)
-  redis.call('SET', side or key, text .. claim.owner, 'PX', digits(ms))
-  if side then redis.call('SET', key, digits(claim.expires)) end
-end
+  -- save keeps the claim for ms. A lease of 0 marks it as released with a delay.
+  local function save(ms)
+    claim.expires = now + ms
+    local text = string.format('baton/1 %s %d %d %d %d ', id, claim.token, claim.since, claim.expires, claim.lease)
+    redis.call('SET', side or key, text .. claim.owner, 'PX', digits(ms))
+    if side then redis.call('SET', key, digits(claim.expires)) end
+  end
 
-local function hold()
-  if op == 'offer' then
+  local function hold()
+    if op == 'offer' then
+      save(lease)
+      return reply('holding', nextToken(counter))
+    end
+    if token == 0 then token = claim.token > 0 and claim.token or nextToken(counter) end
+    if token ~= claim.token then
+      raiseCounter(counter, token)
+      claim.token = token
+    end
     save(lease)
-    return reply('holding', nextToken())
+    return reply('holding', token)
   end
-  if token == 0 then token = claim.token > 0 and claim.token or nextToken() end
-  if token ~= claim.token then
-    raiseCounter(token)
-    claim.token = token
+
+  local function release()
+    if not mine then
+      -- A lapsed key has no TTL, so it would stay until its name is used again.
+      if lapsed or value and not claim and id == 'foreign:' .. redis.sha1hex(value) then redis.call('DEL', key) end
+      return reply('gone')
+    end
+    -- Late in the lease, another expiry in the key may be that of a successor
+    -- whose clock runs ahead, so it is left to run out.
+    if side and value ~= digits(claim.expires) and claim.expires - now <= claim.lease / 3 then
+      redis.call('DEL', side)
+    elseif lease > 0 then
+      claim.lease = 0
+      save(lease)
+    else
+      redis.call('DEL', key, side or key)
+    end
+    return reply('holding')
   end
-  save(lease)
-  return reply('holding', token)
+
+  if op == 'release' then return release() end
+  if mine then return claim.lease > 0 and hold() or reply('gone') end
+  if op == 'renew' then return reply('gone') end
+
+  if kind ~= 'string' and kind ~= 'none' then return reply('wrongtype', 0, kind) end
+  if claim then return reply('busy', 0, claim.owner) end
+  if value and not lapsed then return reply('busy') end
+  claim = {token = 0, since = now, lease = lease, owner = owner}
+  return hold()
 end
 
-local function release()
-  if not mine then
-    -- A lapsed key has no TTL, so it would stay until its name is used again.
-    if lapsed or value and not claim and id == 'foreign:' .. redis.sha1hex(value) then redis.call('DEL', key) end
-    return reply('gone')
-  end
-  -- Late in the lease, another expiry in the key may be that of a successor
-  -- whose clock runs ahead, so it is left to run out.
-  if side and value ~= digits(claim.expires) and claim.expires - now <= claim.lease / 3 then
-    redis.call('DEL', side)
-  elseif lease > 0 then
-    claim.lease = 0
-    save(lease)
-  else
-    redis.call('DEL', key, side or key)
-  end
-  return reply('holding')
+local replies, calls = {}, #ARGV / 5
+local width = #KEYS / calls
+for i = 0, calls - 1 do
+  local op, id, lease, token, owner = unpack(ARGV, 5 * i + 1, 5 * i + 5)
+  replies[i + 1] = apply(op, id, tonumber(lease), tonumber(token), owner, unpack(KEYS, width * i + 1, width * (i + 1)))
 end
-
-if op == 'release' then return release() end
-if mine then return claim.lease > 0 and hold() or reply('gone') end
-if op == 'renew' then return reply('gone') end
-
-if kind ~= 'string' and kind ~= 'none' then return reply('wrongtype', 0, kind) end
-if claim then return reply('busy', 0, claim.owner) end
-if value and not lapsed then return reply('busy') end
-claim = {token = 0, since = now, lease = lease, owner = owner}
-return hold()
+return replies

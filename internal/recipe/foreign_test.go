@@ -2,7 +2,9 @@ package recipe_test
 
 import (
 	"errors"
+	"fmt"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -146,4 +148,25 @@ func TestListSkipsKeysThatTheUserMayNotRead(t *testing.T) {
 			t.Errorf("List = %+v, %v", got, err)
 		}
 	})
+}
+
+func TestAKeyThatTheUserMayNotTouchFailsNoOtherCall(t *testing.T) {
+	f := start(t, recipe.Plain)
+	f.do("ACL", "SETUSER", "app", "on", ">pw", "+@all", "~lock:*", "~baton:recipe:*")
+	d := recipe.New(connect(t, "redis://app:pw@"+f.store.Addrs[0]), recipe.Plain)
+	f.do("CLIENT", "PAUSE", "50") // so that the calls pile up into batches
+	var wg sync.WaitGroup
+	for i := range 20 {
+		wg.Go(func() {
+			if st, err := d.Enqueue(t.Context(), newClaim(fmt.Sprint("lock:", i))); err != nil || st.State != driver.Holding {
+				t.Errorf("an allowed key: %v, %v", st.State, err)
+			}
+		})
+		wg.Go(func() {
+			if _, err := d.Enqueue(t.Context(), newClaim(fmt.Sprint("other:", i))); !errors.Is(err, driver.ErrRefused) {
+				t.Errorf("a forbidden key: %v", err)
+			}
+		})
+	}
+	wg.Wait()
 }

@@ -5,29 +5,31 @@ package recipe
 
 import (
 	"context"
-	_ "embed"
 	"fmt"
+	"math"
 	"math/rand/v2"
 	"time"
 
 	"github.com/baton/baton/driver"
+	"github.com/baton/baton/internal/batch"
 	"github.com/baton/baton/internal/redisconn"
 )
 
-//go:embed claim.lua
-var claimSource string
-
-var claimScript = redisconn.NewScript(claimSource)
-
 // A Driver is a [driver.Driver] on one server, Sentinel or Cluster.
 type Driver struct {
-	conn   *redisconn.Conn
-	layout Layout
+	conn    *redisconn.Conn
+	layout  Layout
+	batcher batch.Batcher[call, driver.Status]
 }
 
 // New returns a driver that keeps locks in a layout.
 func New(conn *redisconn.Conn, layout Layout) *Driver {
-	return &Driver{conn: conn, layout: layout}
+	d := &Driver{conn: conn, layout: layout}
+	d.batcher.Send, d.batcher.Size, d.batcher.Lanes = d.send, 64, 2
+	if conn.IsCluster() { // names seldom share a slot, so each call goes alone and at once
+		d.batcher.Size, d.batcher.Lanes = 1, math.MaxInt
+	}
+	return d
 }
 
 // Features implements [driver.Driver].
@@ -72,41 +74,6 @@ func (d *Driver) Release(ctx context.Context, r driver.Release) error {
 func (d *Driver) Remove(ctx context.Context, r driver.Release) (found bool, err error) {
 	st, err := d.ask(ctx, "release", driver.Claim{Name: r.Name, ID: r.ID, TTL: r.After}, 0)
 	return st.State == driver.Holding, err
-}
-
-func (d *Driver) ask(ctx context.Context, op string, c driver.Claim, token int64) (driver.Status, error) {
-	keys, err := d.keys(c.Name)
-	if err != nil {
-		return driver.Status{}, err
-	}
-	run := d.conn.Commit
-	if op == "release" && c.TTL == 0 {
-		run = d.conn.Run // if a failover forgets it, the claim lapses
-	}
-	result, err := run(ctx, claimScript, keys, op, c.ID, c.TTL.Milliseconds(), token, c.Owner)
-	if err != nil {
-		return driver.Status{}, err
-	}
-	reply, _ := result.StringSlice()
-	if len(reply) == 3 {
-		switch state, text := reply[0], reply[2]; state {
-		case "holding":
-			// A claim that is there to renew has survived the restart.
-			if result.Grace != nil && (op == "take" || op == "offer") {
-				return driver.Status{}, result.Grace
-			}
-			return driver.Status{State: driver.Holding, Token: number(reply[1]), Lease: c.TTL}, nil
-		case "busy":
-			return driver.Status{State: driver.Busy, Recheck: Pause(), Holder: text}, nil
-		case "gone":
-			return driver.Status{State: driver.Gone}, nil
-		case "wrongtype":
-			return driver.Status{}, notALock(keys[0], "is a "+text)
-		case "version":
-			return driver.Status{}, unknownVersion(keys[0], text)
-		}
-	}
-	return driver.Status{}, unexpected(result)
 }
 
 // Pause returns how long to wait before the next try. It is random, so that
