@@ -101,15 +101,19 @@ func (d Dialect) try(c call) string {
 		insertClaims, d.values(c), c.Mode, place, room, d.bytes(c.Name), d.live(), room, d.KeepExisting)
 }
 
-// update changes the calls' live claims. TRIM keeps the database from probing
-// its index with every pair of a name and an ID.
+// update changes the calls' live claims. For more than a few, TRIM keeps the
+// database from probing its index with every pair of a name and an ID.
 func (d Dialect) update(set string, calls []call) string {
 	ids := make([]string, len(calls))
 	for i, c := range calls {
 		ids[i] = c.ID
 	}
-	return fmt.Sprintf("%s SET %s WHERE %s AND TRIM(id) IN ('%s') AND %s",
-		d.Update, set, d.ofNames(calls), strings.Join(ids, "', '"), d.live())
+	id := "id"
+	if len(calls) > 4 {
+		id = "TRIM(id)"
+	}
+	return fmt.Sprintf("%s SET %s WHERE %s AND %s IN ('%s') AND %s",
+		d.Update, set, d.ofNames(calls), id, strings.Join(ids, "', '"), d.live())
 }
 
 // selectClaims returns what queues.scan reads. A missing row could make a second
