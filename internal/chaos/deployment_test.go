@@ -23,6 +23,9 @@ type deployment struct {
 	whole func() bool
 	// failover is how long a leader must stay away to be replaced.
 	failover time.Duration
+	// replaced is set for a store that is safe only if a leader that fails stays
+	// away until its failover is complete, and reports whether it is.
+	replaced func(leader *testserver.Process) bool
 }
 
 var deployments = []struct {
@@ -33,7 +36,8 @@ var deployments = []struct {
 		return elected(t, testserver.ZooKeeperEnsemble(t), testserver.ZooKeeperLeader)
 	}},
 	{"etcd", func(t testing.TB) deployment { return elected(t, testserver.EtcdCluster(t), testserver.EtcdLeader) }},
-	{"redis-sentinel", func(t testing.TB) deployment { return sentinel(t, "replicas=1") }},
+	{"redis-sentinel", sentinelWithOneOfTwo},
+	{"redis-sentinel-all", func(t testing.TB) deployment { return sentinel(t, "replicas=2") }},
 	{"redis-cluster", cluster},
 	{"mysql", func(t testing.TB) deployment { return deployment{Store: testserver.MySQL(t)} }},
 	{"postgres", func(t testing.TB) deployment { return deployment{Store: testserver.Postgres(t)} }},
@@ -84,6 +88,18 @@ func elected(t testing.TB, s *testserver.Store, leader func(testing.TB, *testser
 func sentinel(t testing.TB, query string) deployment {
 	s := withQuery(testserver.RedisSentinel(t, testserver.RedisDurable...), query)
 	return replicated(s, s.Nodes[:3], 1)
+}
+
+// sentinelWithOneOfTwo has a replica to spare. A primary that came back while one
+// replica was being promoted could have its grants confirmed by the other.
+func sentinelWithOneOfTwo(t testing.TB) deployment {
+	d := sentinel(t, "replicas=1")
+	d.replaced = func(old *testserver.Process) bool {
+		return slices.ContainsFunc(d.Nodes[:3], func(p *testserver.Process) bool {
+			return p != old && testserver.RedisIsPrimary(p) && testserver.RedisHasReplicas(p, 1)
+		})
+	}
+	return d
 }
 
 func cluster(t testing.TB) deployment {

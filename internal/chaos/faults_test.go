@@ -3,6 +3,7 @@ package chaos
 import (
 	"context"
 	"math/rand/v2"
+	"slices"
 	"syscall"
 	"time"
 
@@ -85,15 +86,15 @@ type serverFault struct {
 }
 
 var nodeFaults = []serverFault{
-	{"restart server", func(r *run, d draw) { r.restart(d.length/2, d.pick(r.Nodes)) }},
-	{"pause server", func(r *run, d draw) { pause(d.length, d.pick(r.Nodes)) }},
+	{"restart server", func(r *run, d draw) { r.restart(sleeping(d.length/2), r.node(d)) }},
+	{"pause server", func(r *run, d draw) { pause(sleeping(d.length), r.node(d)) }},
 }
 
-var restartAll = serverFault{"restart all servers", func(r *run, d draw) { r.restart(d.length/2, r.Nodes...) }}
+var restartAll = serverFault{"restart all servers", func(r *run, d draw) { r.restart(sleeping(d.length/2), r.Nodes...) }}
 
 var leaderFaults = []serverFault{
-	{"kill leader", func(r *run, d draw) { r.restart(r.failover, r.leader(d)) }},
-	{"pause leader", func(r *run, d draw) { pause(r.failover, r.leader(d)) }},
+	{"kill leader", func(r *run, d draw) { r.restart(r.awaitFailover, r.leader(d)) }},
+	{"pause leader", func(r *run, d draw) { pause(r.awaitFailover, r.leader(d)) }},
 }
 
 // laggingFailover kills a Redis primary whose replicas lack its latest writes.
@@ -111,7 +112,7 @@ var laggingFailover = serverFault{"kill leader ahead of its replicas", func(r *r
 		h.send(order{Linger: now() + r.failover + r.job.Lease/2})
 	}
 	time.Sleep(100 * time.Millisecond)
-	r.restart(r.failover, primary)
+	r.restart(r.awaitFailover, primary)
 }}
 
 func (r *run) leader(d draw) *testserver.Process {
@@ -123,19 +124,41 @@ func (r *run) leader(d draw) *testserver.Process {
 	return d.pick(leaders)
 }
 
-func (r *run) restart(down time.Duration, servers ...*testserver.Process) {
+// node picks a server for a fault that may end in the middle of a failover.
+func (r *run) node(d draw) *testserver.Process {
+	if r.replaced == nil {
+		return d.pick(r.Nodes)
+	}
+	leader := r.leader(d)
+	return d.pick(slices.DeleteFunc(slices.Clone(r.Nodes), func(p *testserver.Process) bool { return p == leader }))
+}
+
+// An absence returns when a server may come back.
+type absence func(*testserver.Process)
+
+func sleeping(length time.Duration) absence { return func(*testserver.Process) { time.Sleep(length) } }
+
+func (r *run) awaitFailover(leader *testserver.Process) {
+	time.Sleep(r.failover)
+	if r.replaced != nil {
+		testserver.Eventually(r.t, "the failover is complete", func() bool { return r.replaced(leader) })
+	}
+}
+
+func (r *run) restart(down absence, servers ...*testserver.Process) {
 	for _, server := range servers {
 		server.Kill()
 	}
-	time.Sleep(100*time.Millisecond + down)
+	time.Sleep(100 * time.Millisecond)
+	down(servers[0])
 	for _, server := range servers {
 		server.Launch(r.t)
 	}
 }
 
-func pause(length time.Duration, server *testserver.Process) {
+func pause(away absence, server *testserver.Process) {
 	server.Pause()
-	time.Sleep(length)
+	away(server)
 	server.Resume()
 }
 
@@ -146,7 +169,10 @@ func (d deployment) faults() (hosts []hostFault, servers []serverFault) {
 		hosts, servers = append(hosts, linkFaults...), append(servers, nodeFaults...)
 	}
 	if len(d.Nodes) > 1 {
-		hosts, servers = append(hosts, dropOneNode), append(servers, restartAll)
+		hosts = append(hosts, dropOneNode)
+	}
+	if len(d.Nodes) > 1 && d.replaced == nil {
+		servers = append(servers, restartAll)
 	}
 	if d.leaders != nil {
 		servers = append(servers, leaderFaults...)
