@@ -103,7 +103,7 @@ func (c *Conn) replicas(ctx context.Context, node *redis.Client) (driver.Finding
 	case online == c.Replicas && online > 0:
 		return risk(seen+" and all required, so locking stops when one server fails", "add a replica")
 	case c.Replicas > 0:
-		return ok(fmt.Sprintf("%s, and every grant waits for %d", seen, c.Replicas))
+		return ok(fmt.Sprintf("%s, and every grant waits for %d; only waiting for all makes every failover safe", seen, c.Replicas))
 	case online > 0 && c.Replicas == 0:
 		return risk(seen+" but none is waited for, so a failover can forget a lock that is held", "use replicas=1")
 	case online > 0:
