@@ -223,6 +223,16 @@ func TestProxyDeliversATooLargeResponseOnce(t *testing.T) {
 	u.wantRuns(t, 1)
 }
 
+func TestProxyGetsAllOfAnAnswerFromAnUpstreamThatIgnoresTheBody(t *testing.T) {
+	t.Parallel()
+	big := strings.Repeat("0123456", 1<<16)
+	u := newUpstream(t, func(w http.ResponseWriter, _ *http.Request, _ int) { _, _ = io.WriteString(w, big) })
+	p := newHost(t, "memory://").proxy(u.URL, "--max-response", "1000")
+	for i := range 100 { // a body that is sent late is only sometimes too late
+		p.send(p.request("/export", strconv.Itoa(i), "{}")).wantFresh(t, 200, big)
+	}
+}
+
 func TestProxyWhenTheUpstreamDoesNotAnswer(t *testing.T) {
 	t.Parallel()
 	breakOff := func(w http.ResponseWriter, _ *http.Request) {

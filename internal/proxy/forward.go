@@ -109,6 +109,13 @@ func (x *exchange) rewrite(r *httputil.ProxyRequest) {
 		r.Out.Header.Set(keyHeader, x.attempt.Key)
 	}
 
+	// net/http sends a body together with the header only if it can see that the
+	// body is in memory, which ReverseProxy's wrapper hides. An upstream that closes
+	// with a late body unread resets the connection, and cuts its own answer short.
+	if x.attempt != nil && r.Out.Body != nil {
+		r.Out.Body = r.In.Body
+	}
+
 	// A tunnel cannot be replayed, and one that carries HTTP/2 would take the
 	// client's later requests past the guard.
 	if x.attempt != nil || strings.Contains(strings.ToLower(r.Out.Header.Get("Upgrade")), "h2c") {
