@@ -32,7 +32,7 @@ func open(ctx context.Context, u *url.URL) (driver.Driver, error) {
 	detach := context.AfterFunc(ctx, abort)
 	defer detach()
 	var opened atomic.Bool
-	client, err := clientv3.New(clientv3.Config{
+	client, err := connect(clientv3.Config{
 		Context: life, Endpoints: target.Servers, Username: target.User, Password: target.Password, TLS: target.TLS,
 		Logger: zap.NewNop(), DialKeepAliveTime: 10 * time.Second, DialKeepAliveTimeout: 3 * time.Second,
 		DialOptions: dialOptions(target, &opened),
@@ -58,6 +58,25 @@ func open(ctx context.Context, u *url.URL) (driver.Driver, error) {
 	}
 	opened.Store(true)
 	return s, nil
+}
+
+// connect returns a client that repeats its login on a connection of its own.
+// On the main one the login would carry the token that it is to replace, and
+// etcd 3.4 refuses it for that token, every time.
+func connect(config clientv3.Config) (*clientv3.Client, error) {
+	client, err := clientv3.New(config)
+	if err != nil || config.Username == "" {
+		return client, err
+	}
+	config.Username, config.Password = "", ""
+	anonymous, err := clientv3.New(config)
+	if err != nil {
+		_ = client.Close()
+		return nil, err
+	}
+	client.Auth = anonymous.Auth
+	context.AfterFunc(client.Ctx(), func() { _ = anonymous.Close() })
+	return client, nil
 }
 
 func dialOptions(target clusterurl.Target, opened *atomic.Bool) []grpc.DialOption {
