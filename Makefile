@@ -4,7 +4,8 @@ LINT := github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.15.0
 PLAIN := -race=false -d=checkptr=0
 RACE := -race -gcflags='modernc.org/sqlite/lib=$(PLAIN)' -gcflags='modernc.org/libc=$(PLAIN)'
 # Most tests sleep through leases, so more of them run at once than there are cores.
-GOTEST := go test $(RACE) -parallel 16 -timeout 30m $(TESTFLAGS)
+# Packages take turns: one that fills the cores would make another's short leases lapse.
+GOTEST := go test $(RACE) -p 1 -parallel 16 -timeout 30m $(TESTFLAGS)
 
 .PHONY: test demo servers lint bench test-matrix dist apicheck chaos soak
 
