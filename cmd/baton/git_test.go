@@ -18,7 +18,7 @@ const committers, commitsEach = 8, 25
 const commit = `set -e; read n < count; echo $((n + 1)) > count; git commit -qam "$BATON_TOKEN"`
 
 func TestCommitsToOneRepository(t *testing.T) {
-	t.Parallel()
+	// Not parallel: it fills the cores, and would starve other tests' leases and logins.
 	for name, store := range map[string]func(*testing.T) string{
 		"default": func(*testing.T) string { return "" },
 		"redis":   func(t *testing.T) string { return testserver.Redis(t).URL() },

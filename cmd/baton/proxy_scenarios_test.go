@@ -18,7 +18,7 @@ import (
 
 // TestProxyOnEachStore has one store of each sort that keeps responses.
 func TestProxyOnEachStore(t *testing.T) {
-	t.Parallel()
+	// Not parallel: it fills the cores, and would starve other tests' leases and logins.
 	for _, name := range []string{"sqlite", "redis", "redis-cluster", "postgres", "mysql"} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()

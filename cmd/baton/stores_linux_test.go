@@ -22,7 +22,7 @@ type rig struct {
 }
 
 func TestOnEveryStore(t *testing.T) {
-	t.Parallel()
+	// Not parallel: it fills the cores, and would starve other tests' leases and logins.
 	for _, kind := range testserver.Kinds {
 		t.Run(kind.Name, func(t *testing.T) {
 			t.Parallel()
