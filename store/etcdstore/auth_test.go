@@ -11,7 +11,6 @@ import (
 	"go.etcd.io/etcd/api/v3/authpb"
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	clientv3 "go.etcd.io/etcd/client/v3"
-	"go.uber.org/zap"
 
 	"github.com/baton/baton"
 	"github.com/baton/baton/driver"
@@ -69,12 +68,10 @@ func TestAUserLogsInAgainWhenTheServerForgetsTheLogin(t *testing.T) {
 	t.Parallel()
 	server := startWithUsers(t)
 	d := open(t, urlOf(server, "app:s3cret@", "/baton")).Driver()
-	root, err := clientv3.New(clientv3.Config{Endpoints: server.Addrs, Username: "root", Password: "s3cret", Logger: zap.NewNop()})
-	must(t, err)
-	t.Cleanup(func() { _ = root.Close() })
+	root := clientAs(t, server, "root", "s3cret")
 
 	for _, name := range []string{"1", "2"} { // without a lease, and with one
-		_, err = root.UserChangePassword(within(t), "app", "s3cret")
+		_, err := root.UserChangePassword(within(t), "app", "s3cret")
 		must(t, err)
 		ask(t, d.Enqueue, newClaim(name, name, 40*time.Second), driver.Holding)
 	}

@@ -45,7 +45,12 @@ func lock(t *testing.T, locker *baton.Locker, name string, opts ...baton.Option)
 
 func plainClient(t *testing.T, server *testserver.Store) *clientv3.Client {
 	t.Helper()
-	client, err := clientv3.New(clientv3.Config{Endpoints: server.Addrs, Logger: zap.NewNop()})
+	return clientAs(t, server, "", "")
+}
+
+func clientAs(t *testing.T, server *testserver.Store, user, password string) *clientv3.Client {
+	t.Helper()
+	client, err := clientv3.New(clientv3.Config{Endpoints: server.Addrs, Username: user, Password: password, Logger: zap.NewNop()})
 	must(t, err)
 	t.Cleanup(func() { _ = client.Close() })
 	return client
