@@ -33,6 +33,8 @@ type deadline struct {
 }
 
 // forCall returns a context that ends after callTimeout(ttl), or up to a step sooner.
+// The caller's context never cuts a request short: that would leave the outcome
+// unknown, and cost a connection.
 func (d *deadlines) forCall(ttl time.Duration) context.Context {
 	step := (time.Since(d.origin) + callTimeout(ttl)) / deadlineStep
 	slot := &d.ring[step%time.Duration(len(d.ring))]

@@ -7,8 +7,6 @@ import (
 	"slices"
 	"sync"
 	"time"
-
-	"github.com/baton/baton/driver"
 )
 
 // Do takes the lock as [Locker.Lock] does, runs fn, and unlocks when fn returns
@@ -30,7 +28,7 @@ func (l *Locker) Do(ctx context.Context, name string, fn func(context.Context) e
 // takes them in sorted order, so two calls cannot deadlock each other.
 func (l *Locker) DoAll(ctx context.Context, names []string, fn func(context.Context) error, opts ...Option) error {
 	if len(names) == 0 {
-		return fmt.Errorf("baton: %w call of DoAll: no names", driver.ErrInvalid)
+		return fmt.Errorf("baton: %w call of DoAll: no names", ErrInvalid)
 	}
 	s := l.defaults.with(opts)
 	for _, name := range names {

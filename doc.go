@@ -1,5 +1,5 @@
 // Package baton is a distributed lock that is fair, fenced and renewed, on
-// Redis, PostgreSQL, MySQL, ZooKeeper, etcd or SQLite.
+// Redis, PostgreSQL, MySQL, ZooKeeper, etcd, Kubernetes, S3 or SQLite.
 //
 // Import a store for its side effect, [Open] it, and run work under a lock with
 // [Locker.Do]. Each name has a first-in, first-out queue of claims in the store.

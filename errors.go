@@ -4,16 +4,13 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"strconv"
-	"strings"
 
 	"github.com/baton/baton/driver"
+	"github.com/baton/baton/internal/storekit"
 )
 
 // Match these with [errors.Is]; the returned error also names the lock and the
-// cause. A bad name, option or URL matches [driver.ErrInvalid], a wrong password
-// or missing right matches [driver.ErrRefused], and a feature that the store
-// lacks matches [errors.ErrUnsupported].
+// cause. A feature that the store lacks matches [errors.ErrUnsupported].
 var (
 	// ErrBusy means that another claim was still ahead when the wait ended.
 	ErrBusy = errors.New("busy")
@@ -23,7 +20,29 @@ var (
 	ErrUnavailable = errors.New("store unavailable")
 	// ErrClosed means that the Locker was closed.
 	ErrClosed = errors.New("locker closed")
+	// ErrInvalid means a bad name, option, handle or URL.
+	ErrInvalid = driver.ErrInvalid
+	// ErrRefused means a refusal that needs a person, such as a wrong password
+	// or a missing right.
+	ErrRefused = driver.ErrRefused
 )
+
+// A BusyError says who was in the way. Every error that matches [ErrBusy] has a
+// *BusyError in it, for [errors.As].
+type BusyError struct {
+	Name   string
+	Holder string // the owner label at the head of the queue; empty if unknown
+}
+
+func (e *BusyError) Error() string {
+	if e.Holder == "" {
+		return ErrBusy.Error()
+	}
+	return ErrBusy.Error() + ", held by " + storekit.Printable(e.Holder)
+}
+
+// Unwrap returns [ErrBusy].
+func (e *BusyError) Unwrap() error { return ErrBusy }
 
 var (
 	errUnlocked = errors.New("unlocked")
@@ -36,31 +55,14 @@ func lockError(name string, err error) error {
 	return fmt.Errorf("baton: lock %q: %w", name, err)
 }
 
-// final reports whether a driver's error is one that a retry cannot cure.
-func final(err error) bool {
-	return errors.Is(err, driver.ErrRefused) || errors.Is(err, driver.ErrInvalid) || errors.Is(err, errors.ErrUnsupported)
-}
-
-// unavailable keeps only the text of the cause: the time-out of one request
-// must not pass for the end of the caller's context.
 func unavailable(cause error) error {
-	return fmt.Errorf("%w: %s", ErrUnavailable, cause.Error())
-}
-
-func busy(holder string) error {
-	if holder == "" {
-		return ErrBusy
-	}
-	if strings.ContainsFunc(holder, func(r rune) bool { return !strconv.IsPrint(r) }) {
-		holder = strconv.Quote(holder)
-	}
-	return fmt.Errorf("%w, held by %s", ErrBusy, holder)
+	return fmt.Errorf("%w: %w", ErrUnavailable, storekit.Cause(cause))
 }
 
 // storeError explains the failure of a request that is not retried.
 func storeError(ctx context.Context, err error) error {
 	switch {
-	case final(err):
+	case storekit.IsFinal(err):
 		return err
 	case ctx.Err() != nil:
 		return fmt.Errorf("%w (%w)", ctx.Err(), unavailable(err))

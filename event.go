@@ -36,7 +36,8 @@ type Event struct {
 	// Until is set for EventGranted and EventRenewed. The hold is lost at
 	// the latest Until reported so far, and its lease then lasts for at
 	// least the margin.
-	Until time.Time
+	Until  time.Time
+	Margin time.Duration // set with Until
 }
 
 // Report passes an event to the observers that the Locker was made with. It is

@@ -214,3 +214,48 @@ func ExampleNew_loss() {
 	fmt.Println(errors.Is(err, baton.ErrLost))
 	// Output: true
 }
+
+func ExampleLock_Detach() {
+	ctx, locker := context.Background(), open()
+	defer func() { _ = locker.Close() }()
+
+	lock, err := locker.Lock(ctx, "deploy", baton.TTL(10*time.Minute))
+	if err != nil {
+		log.Fatal(err)
+	}
+	handle, err := lock.Detach(ctx) // the claim stays for ten minutes
+	if err != nil {
+		log.Fatal(err)
+	}
+
+	// Later, in any process:
+	again, err := locker.Attach(ctx, handle)
+	if err != nil {
+		log.Fatal(err) // ErrLost if the hold is gone
+	}
+	fmt.Println(again.Token() == lock.Token(), again.Unlock(ctx))
+	// Output: true <nil>
+}
+
+func ExampleLocker_Watch() {
+	ctx, locker := context.Background(), open()
+	defer func() { _ = locker.Close() }()
+	if _, err := locker.Lock(ctx, "scheduler", baton.Owner("10.0.0.7:8080")); err != nil {
+		log.Fatal(err)
+	}
+	ctx, stop := context.WithCancel(ctx)
+	defer stop()
+	follow := func(leader string) {
+		fmt.Println(leader)
+		stop()
+	}
+
+	for holders, err := range locker.Watch(ctx, "scheduler") {
+		if err != nil {
+			log.Print(err) // after a long outage it goes on; after any other error it ends
+		} else if len(holders) > 0 {
+			follow(holders[0].Owner)
+		}
+	}
+	// Output: 10.0.0.7:8080
+}

@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/baton/baton/driver"
+	"github.com/baton/baton/internal/storekit"
 )
 
 // hold starts renewing a granted claim for its first Lock.
@@ -15,13 +15,13 @@ func (c *claim) hold(first *Lock) {
 	c.held, c.first, c.locks = true, first, 1
 	now := time.Now()
 	if expired := c.expiry(now); expired != nil {
-		c.stop(expired)
+		c.stopLocked(expired)
 	}
 	ended := c.err != nil // between the grant and now
 	if ended {
 		c.cancelLocks()
 	} else {
-		c.timer = time.AfterFunc(c.sleepFor(c.lease.due(), now), c.tick)
+		c.timer = time.AfterFunc(c.sleepFor(c.dueLocked(now), now), c.tick)
 	}
 	c.mu.Unlock()
 	switch {
@@ -42,6 +42,14 @@ func (c *claim) until() time.Time {
 	return t
 }
 
+// dueLocked is when to renew.
+func (c *claim) dueLocked(now time.Time) time.Time {
+	if c.doubted {
+		return now
+	}
+	return c.lease.due()
+}
+
 // sleepFor is the time to t, or to the end of the hold if that comes first.
 func (c *claim) sleepFor(t, now time.Time) time.Duration {
 	return min(left(t, now), left(c.until(), now))
@@ -49,15 +57,22 @@ func (c *claim) sleepFor(t, now time.Time) time.Duration {
 
 // expiry returns the loss that the clock shows, or nil.
 func (c *claim) expiry(now time.Time) error {
-	switch {
-	case c.maxHold > 0 && left(c.granted.Add(c.maxHold), now) <= 0:
-		return fmt.Errorf("%w: held for longer than its MaxHold of %v", ErrLost, c.maxHold)
+	switch err := c.overstayed(now); {
+	case err != nil:
+		return err
 	case left(c.lease.until(), now) > 0:
 		return nil
 	case c.failure != nil:
-		return fmt.Errorf("%w: the lease could not be renewed in time: %s", ErrLost, c.failure.Error())
+		return fmt.Errorf("%w: the lease could not be renewed in time: %w", ErrLost, storekit.Cause(c.failure))
 	}
 	return fmt.Errorf("%w: the lease could not be renewed in time", ErrLost)
+}
+
+func (c *claim) overstayed(now time.Time) error {
+	if c.maxHold > 0 && left(c.granted.Add(c.maxHold), now) <= 0 {
+		return fmt.Errorf("%w: held for longer than its MaxHold of %v", ErrLost, c.maxHold)
+	}
+	return nil
 }
 
 // check returns why the hold has ended, and ends it if its time is up.
@@ -83,12 +98,14 @@ func (c *claim) tick() {
 		return
 	}
 	now := time.Now()
-	next := c.lease.due()
+	next := c.dueLocked(now)
+	c.doubted = false
 	due := left(next, now) <= 0
 	if due {
 		next = now.Add(c.lease.length / 8)
 	}
 	c.timer.Reset(c.sleepFor(next, now))
+	due = due && !c.detaching
 	c.mu.Unlock()
 	if due {
 		c.renew(now)
@@ -96,11 +113,11 @@ func (c *claim) tick() {
 }
 
 func (c *claim) renew(sent time.Time) {
-	st, err := c.ask(driver.Driver.Renew)
-	if err == nil && (st.State != driver.Holding || st.Token != c.token) {
+	st, err := c.locker.driver.Renew(c.locker.deadlines.forCall(c.ttl), c.forDriver(true))
+	if err == nil && !c.stillHolds(st) && !c.isDetaching() {
 		_ = c.end(errGone)
 	}
-	if c.check() != nil { // a reply that comes too late revives nothing
+	if c.check() != nil || err == nil && !c.stillHolds(st) { // a reply that comes too late revives nothing
 		return
 	}
 	var next lease
@@ -114,7 +131,7 @@ func (c *claim) renew(sent time.Time) {
 		c.warn("renewal failed; retrying", err)
 		c.emit(Event{Kind: EventRenewFailed, Token: c.token, Since: c.granted, Err: err})
 	default:
-		c.emit(Event{Kind: EventRenewed, Token: c.token, Since: c.granted, Until: until})
+		c.emit(Event{Kind: EventRenewed, Token: c.token, Since: c.granted, Until: until, Margin: next.margin})
 	}
 }
 
@@ -146,7 +163,7 @@ func (c *claim) record(next lease, err error) (until time.Time, live bool) {
 // it was given. The claim stays in the store until it is released or lapses.
 func (c *claim) end(cause error) error {
 	c.mu.Lock()
-	announce := c.stop(cause)
+	announce := c.stopLocked(cause)
 	err := c.err
 	c.mu.Unlock()
 	if announce {
@@ -155,11 +172,11 @@ func (c *claim) end(cause error) error {
 	return err
 }
 
-// stop needs c.mu. It reports whether the caller must call announceEnd.
+// stopLocked reports whether the caller must call announceEnd.
 //
 // Contexts are cancelled under the mutex, so that whoever learns of the end
 // finds them cancelled.
-func (c *claim) stop(cause error) bool {
+func (c *claim) stopLocked(cause error) bool {
 	if c.err != nil {
 		return false
 	}

@@ -4,8 +4,6 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"time"
-
-	"github.com/baton/baton/driver"
 )
 
 // A lease is what the store last confirmed about a claim's life.
@@ -27,7 +25,7 @@ func newLease(sent time.Time, given time.Duration, s *settings) (lease, error) {
 		l.margin = l.length / 5
 	} else if l.margin*2 > l.length {
 		return lease{}, fmt.Errorf("%w option Margin(%v): the store gave a lease of only %v for the TTL of %v",
-			driver.ErrInvalid, l.margin, l.length.Round(time.Millisecond), s.ttl)
+			ErrInvalid, l.margin, l.length.Round(time.Millisecond), s.ttl)
 	}
 	return l, nil
 }

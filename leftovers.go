@@ -4,7 +4,6 @@ import (
 	"maps"
 	"slices"
 	"sync"
-	"time"
 )
 
 // leftovers are the claims that a Locker is removing in the background. A try
@@ -33,25 +32,9 @@ func (s *leftovers) add(name string) (removed func()) {
 	}
 }
 
-// await returns true when the name's present leftovers are gone or limit has
-// passed, and false if it waits until quit is closed.
-func (s *leftovers) await(name string, limit time.Duration, quit <-chan struct{}) bool {
+// of returns a channel for each of the name's leftovers, closed when it is gone.
+func (s *leftovers) of(name string) []chan struct{} {
 	s.mu.Lock()
-	all := slices.Collect(maps.Keys(s.byName[name]))
-	s.mu.Unlock()
-	if len(all) == 0 {
-		return true
-	}
-	timer := time.NewTimer(limit)
-	defer timer.Stop()
-	for _, gone := range all {
-		select {
-		case <-gone:
-		case <-timer.C:
-			return true
-		case <-quit:
-			return false
-		}
-	}
-	return true
+	defer s.mu.Unlock()
+	return slices.Collect(maps.Keys(s.byName[name]))
 }

@@ -1,7 +1,6 @@
 package baton
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -24,78 +23,85 @@ type Claim struct {
 	Owner   string    `json:"owner"`
 	Since   time.Time `json:"since"`   // when it began to hold if the store records that, or else joined the queue
 	Expires time.Time `json:"expires"` // when it lapses unless renewed; zero if unknown or never
+
+	Released bool `json:"released"` // it was unlocked, and stays only for its MinHold
 }
 
 // List returns the claims on the names that begin with prefix, sorted by name
 // and then in queue order. It does not retry an outage.
 func (l *Locker) List(ctx context.Context, prefix string) ([]Claim, error) {
-	var entries []driver.Entry
-	err := l.call(ctx, func(ctx context.Context) (err error) {
-		entries, err = l.driver.List(ctx, driver.Query{Prefix: prefix})
-		return err
+	claims, err := callStore(ctx, l, func(ctx context.Context) ([]Claim, error) {
+		entries, err := l.driver.List(ctx, driver.Query{Prefix: prefix})
+		return claimsOf(entries), err
 	})
 	if err != nil {
 		return nil, fmt.Errorf("baton: list: %w", err)
-	}
-	claims := make([]Claim, len(entries))
-	for i, e := range entries {
-		claims[i] = Claim{
-			Name: e.Name, State: e.State.String(), Mode: e.Mode.String(), Limit: e.Limit,
-			Token: e.Token, Owner: e.Owner, Since: e.Since, Expires: e.Expires,
-		}
 	}
 	slices.SortStableFunc(claims, func(a, b Claim) int { return strings.Compare(a.Name, b.Name) })
 	return claims, nil
 }
 
-// Break releases the claims that hold the name now, whoever made them. It is no
-// error if there are none. It does not retry an outage, since a second look
-// could find the successor.
-//
-// A broken holder learns of it at its next renewal, and may overlap its successor
-// until then.
-func (l *Locker) Break(ctx context.Context, name string) error {
+// Holders returns the claims that hold the name now, in queue order. It reads
+// no other name, and does not retry an outage.
+func (l *Locker) Holders(ctx context.Context, name string) ([]Claim, error) {
 	if err := checkName(name); err != nil {
-		return err
+		return nil, err
 	}
-	err := l.call(ctx, func(ctx context.Context) error {
-		entries, err := l.driver.List(ctx, driver.Query{Prefix: name, Exact: true})
-		for _, e := range entries {
-			if err = cmp.Or(err, ctx.Err()); err == nil && e.State == driver.Holding {
-				// A long deadline would pass to the renewals that share the request.
-				err = l.driver.Release(l.deadlines.forCall(l.defaults.ttl), driver.Release{Name: name, ID: e.ID})
-			}
-		}
-		return err
-	})
+	claims, err := callStore(ctx, l, func(ctx context.Context) ([]Claim, error) { return l.holders(ctx, name) })
 	if err != nil {
-		return fmt.Errorf("baton: break %q: %w", name, err)
+		return nil, fmt.Errorf("baton: holders of %q: %w", name, err)
 	}
-	return nil
+	return claims, nil
 }
 
-// call runs requests that belong to no claim. It returns when ctx ends, also if
-// the driver does not.
-func (l *Locker) call(ctx context.Context, requests func(context.Context) error) error {
+func (l *Locker) holders(ctx context.Context, name string) ([]Claim, error) {
+	entries, err := l.holding(ctx, name)
+	return claimsOf(entries), err
+}
+
+func (l *Locker) holding(ctx context.Context, name string) ([]driver.Entry, error) {
+	entries, err := l.driver.List(ctx, driver.Query{Prefix: name, Exact: true, Holders: true})
+	return slices.DeleteFunc(entries, func(e driver.Entry) bool { return e.State != driver.Holding }), err
+}
+
+func claimsOf(entries []driver.Entry) []Claim {
+	claims := make([]Claim, len(entries))
+	for i, e := range entries {
+		claims[i] = Claim{
+			Name: e.Name, State: e.State.String(), Mode: e.Mode.String(), Limit: e.Limit,
+			Token: e.Token, Owner: e.Owner, Since: e.Since, Expires: e.Expires, Released: e.Released,
+		}
+	}
+	return claims
+}
+
+// callStore runs requests that no waiter or timer drives. It returns when ctx
+// ends, also if the driver does not.
+func callStore[T any](ctx context.Context, l *Locker, requests func(context.Context) (T, error)) (T, error) {
+	var none, result T
 	if l.closed() {
-		return ErrClosed
+		return none, ErrClosed
 	}
 	if ctx.Err() != nil {
-		return contextError(ctx)
+		return none, contextError(ctx)
 	}
 	bounded, cancel := context.WithTimeout(ctx, listTimeout)
 	defer cancel()
 	done := make(chan error, 1)
-	go func() { done <- requests(bounded) }()
+	go func() {
+		var err error
+		result, err = requests(bounded)
+		done <- err
+	}()
 	select {
 	case err := <-done:
 		if err != nil {
-			return storeError(ctx, err)
+			return none, storeError(ctx, err)
 		}
-		return nil
+		return result, nil
 	case <-bounded.Done():
-		return storeError(ctx, errNoAnswer)
+		return none, storeError(ctx, errNoAnswer)
 	case <-l.closing:
-		return ErrClosed
+		return none, ErrClosed
 	}
 }

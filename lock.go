@@ -44,6 +44,28 @@ func (l *Locker) TryLock(ctx context.Context, name string, opts ...Option) (*Loc
 
 // lock calls also, if it is not nil, when the new Lock's context ends.
 func (l *Locker) lock(ctx context.Context, name string, s *settings, wait time.Duration, also context.CancelCauseFunc) (*Lock, error) {
+	lock, err := l.newLock(ctx, name, s, also)
+	if err != nil {
+		return nil, err
+	}
+	if err := l.reenter(lock, name, s.mode()); err != nil {
+		return nil, err
+	}
+	if lock.claim == nil {
+		r := &request{settings: s, locker: l, ctx: ctx, name: name, try: wait == 0}
+		c, err := r.acquire(wait)
+		if err != nil {
+			return nil, err
+		}
+		lock.claim = c
+		c.hold(lock)
+	}
+	lock.follow()
+	return lock, nil
+}
+
+// newLock checks a call, and returns a Lock that has no claim yet.
+func (l *Locker) newLock(ctx context.Context, name string, s *settings, also context.CancelCauseFunc) (*Lock, error) {
 	if err := s.check(name, l.features); err != nil {
 		return nil, err
 	}
@@ -56,19 +78,6 @@ func (l *Locker) lock(ctx context.Context, name string, s *settings, wait time.D
 	lock := &Lock{also: also, minHold: s.minHold}
 	lock.carried = carried{lock: lock, outer: carriedBy(ctx)}
 	lock.ctx, lock.cancel = context.WithCancelCause(lock.carried.onto(context.WithoutCancel(ctx)))
-
-	if err := l.reenter(lock, name, s.mode()); err != nil {
-		return nil, err
-	}
-	if lock.claim == nil {
-		c, err := request{settings: s, locker: l, ctx: ctx, name: name, try: wait == 0}.acquire(wait)
-		if err != nil {
-			return nil, err
-		}
-		lock.claim = c
-		c.hold(lock)
-	}
-	lock.follow()
 	return lock, nil
 }
 
@@ -104,10 +113,10 @@ func (k *Lock) Err() error {
 }
 
 // Unlock releases the lock, even if ctx has ended, and is harmless when called
-// again. It returns [ErrLost] if the hold was known to be lost, and [ErrClosed]
-// if Close ended it. If the store does not answer, the release is retried in the
-// background, which is no error. Unlock waits for one request, which takes five
-// seconds at most.
+// again. It returns [ErrLost] if the hold was lost, also if only the store's
+// answer reveals that, and [ErrClosed] if Close ended it. If the store does not
+// answer, the release is retried in the background, which is no error. Unlock
+// waits for one request, which takes five seconds at most.
 func (k *Lock) Unlock(ctx context.Context) error { return k.unlock(ctx, k.minHold) }
 
 func (k *Lock) unlock(ctx context.Context, minHold time.Duration) error {
@@ -122,7 +131,7 @@ func (k *Lock) unlock(ctx context.Context, minHold time.Duration) error {
 	c.locks--
 	c.keep = max(c.keep, minHold)
 	last := c.locks == 0
-	announce := last && c.stop(errUnlocked)
+	held := last && c.stopLocked(errUnlocked)
 	c.mu.Unlock()
 
 	k.end(nil)
@@ -131,15 +140,30 @@ func (k *Lock) unlock(ctx context.Context, minHold time.Duration) error {
 		return k.result
 	}
 	var keep time.Time
+	var heir *claim
 	if c.keep > 0 {
 		keep = c.granted.Add(c.keep)
+	} else if held {
+		heir = c.locker.successors.handOff(c)
 	}
 	c.locker.begin()
 	defer c.locker.finish()
-	if announce {
+	err := c.releaseWithin(ctx, keep, held)
+	if errors.Is(err, ErrLost) {
+		err = lockError(c.name, err)
+		c.mu.Lock()
+		c.err, k.result = err, err
+		c.mu.Unlock()
+		if heir != nil {
+			c.locker.successors.doubt(heir)
+		}
+		c.announceEnd()
+		return err
+	}
+	if held {
 		c.announceEnd()
 	}
-	if err := c.releaseWithin(ctx, keep); err != nil {
+	if err != nil {
 		return errors.Join(k.result, lockError(c.name, err))
 	}
 	return k.result

@@ -23,6 +23,7 @@ const (
 // enough for a whole program.
 type Locker struct {
 	driver   driver.Driver
+	starter  driver.Starter // the driver, if it is one
 	features driver.Features
 	defaults *settings
 
@@ -31,15 +32,17 @@ type Locker struct {
 	abort   context.CancelFunc // ends calls
 	close   func() error
 
-	deadlines deadlines
-	leftovers leftovers
+	deadlines  deadlines
+	leftovers  leftovers
+	successors successors
+	pollers    pollers
 
 	work atomic.Int64  // waits, releases and running Do functions: what Close flushes
 	idle chan struct{} // signalled when work falls to zero during Close
 
 	mu     sync.Mutex
 	holds  map[*claim]struct{}
-	sleepy *time.Timer // set by watchSleep while there are holds
+	sleepy *time.Timer // set by watchSleepLocked while there are holds
 }
 
 // Open connects to the store at a URL, and checks within ten seconds that it
@@ -64,7 +67,7 @@ func Open(ctx context.Context, url string, defaults ...Option) (*Locker, error) 
 // that client.
 func New(d driver.Driver, defaults ...Option) (*Locker, error) {
 	if d == nil {
-		return nil, fmt.Errorf("baton: %w driver: nil", driver.ErrInvalid)
+		return nil, fmt.Errorf("baton: %w driver: nil", ErrInvalid)
 	}
 	s, err := defaultSettings(defaults)
 	if err != nil {
@@ -81,6 +84,8 @@ func newLocker(d driver.Driver, s *settings) *Locker {
 	l.calls, l.abort = context.WithCancel(context.Background())
 	l.deadlines.parent, l.deadlines.origin = l.calls, time.Now()
 	l.leftovers.byName = map[string]map[chan struct{}]struct{}{}
+	l.successors.after, l.pollers.byName = map[string]*claim{}, map[string]*poller{}
+	l.starter, _ = d.(driver.Starter)
 	l.close = sync.OnceValue(l.shutDown)
 	return l
 }
@@ -154,7 +159,7 @@ func (l *Locker) track(c *claim) bool {
 	}
 	l.holds[c] = struct{}{}
 	if l.sleepy == nil {
-		l.watchSleep(time.Now())
+		l.watchSleepLocked(time.Now())
 	}
 	return true
 }
@@ -171,10 +176,10 @@ func (l *Locker) held() []*claim {
 	return slices.Collect(maps.Keys(l.holds))
 }
 
-// watchSleep needs l.mu. Timers stand still while a machine sleeps, so each
+// watchSleepLocked arms a timer. Timers stand still while a machine sleeps, so each
 // hold's own timer would tell it too late. When the wall clock has run ahead of
 // the monotonic one, all holds look at the clock.
-func (l *Locker) watchSleep(last time.Time) {
+func (l *Locker) watchSleepLocked(last time.Time) {
 	l.sleepy = time.AfterFunc(sleepCheck, func() {
 		now := time.Now()
 		if now.Round(0).Sub(last.Round(0))-now.Sub(last) > time.Millisecond {
@@ -185,7 +190,7 @@ func (l *Locker) watchSleep(last time.Time) {
 		l.mu.Lock()
 		defer l.mu.Unlock()
 		if l.sleepy = nil; len(l.holds) > 0 && !l.closed() {
-			l.watchSleep(now)
+			l.watchSleepLocked(now)
 		}
 	})
 }

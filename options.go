@@ -134,7 +134,7 @@ func (s *settings) within(option string, d, least, most time.Duration) time.Dura
 
 func (s *settings) refuse(format string, args ...any) {
 	if s.err == nil {
-		s.err = fmt.Errorf("%w option %s", driver.ErrInvalid, fmt.Sprintf(format, args...))
+		s.err = fmt.Errorf("%w option %s", ErrInvalid, fmt.Sprintf(format, args...))
 	}
 }
 
@@ -205,10 +205,10 @@ func (s *settings) check(name string, f driver.Features) error {
 
 func checkName(name string) error {
 	if name == "" || len(name) > maxName {
-		return fmt.Errorf("baton: %w lock name: it has %d bytes, and must have 1 to %d", driver.ErrInvalid, len(name), maxName)
+		return fmt.Errorf("baton: %w lock name: it has %d bytes, and must have 1 to %d", ErrInvalid, len(name), maxName)
 	}
 	if !utf8.ValidString(name) {
-		return fmt.Errorf("baton: %w lock name %q: it is not UTF-8", driver.ErrInvalid, name)
+		return fmt.Errorf("baton: %w lock name %q: it is not UTF-8", ErrInvalid, name)
 	}
 	return nil
 }

@@ -74,11 +74,11 @@ func (k *Lock) share(inner *Lock, mode driver.Mode) error {
 		return c.err
 	case c.mode() != driver.Exclusive && c.mode() != mode:
 		return lockError(c.name, fmt.Errorf("%w mode: asked for %s inside a %s hold, which would wait for itself; unlock that first",
-			driver.ErrInvalid, mode, c.mode()))
+			ErrInvalid, mode, c.mode()))
 	}
 	c.locks++
 	inner.claim = c
-	c.add(inner)
+	c.addLocked(inner)
 	return nil
 }
 
@@ -92,7 +92,7 @@ func (k *Lock) follow() {
 		case c.err != nil:
 			k.end(c.err)
 		default:
-			c.add(k)
+			c.addLocked(k)
 		}
 		c.mu.Unlock()
 	}
@@ -107,8 +107,7 @@ func (k *Lock) unfollow() {
 	}
 }
 
-// add needs c.mu.
-func (c *claim) add(k *Lock) {
+func (c *claim) addLocked(k *Lock) {
 	if c.others == nil {
 		c.others = map[*Lock]struct{}{}
 	}

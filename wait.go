@@ -3,208 +3,195 @@ package baton
 import (
 	"errors"
 	"fmt"
-	"sync"
 	"time"
 
 	"github.com/baton/baton/driver"
+	"github.com/baton/baton/internal/storekit"
 )
 
-// patience is how long a request may go unanswered before that counts as an
+// outageAfter is how long a request may go unanswered before that counts as an
 // outage.
-const patience = 500 * time.Millisecond
+const outageAfter = 500 * time.Millisecond
 
 var (
-	errRequeue   = errors.New("the claim is gone")
-	errAbandoned = errors.New("the caller has left")
+	errRequeue = errors.New("the claim is gone")
+	errGranted = errors.New("granted by a notice")
 )
 
-// A waiter takes a request through the queue. It has a goroutine of its own, so
-// that the caller can leave at any moment while the claim is removed only after
-// its request in flight has returned.
+// A waiter takes a request through the queue, on the caller's goroutine. Its
+// requests run beside it, so that the caller can leave at any moment.
 type waiter struct {
-	request
+	*request
 	began   time.Time
 	timeout time.Duration // from began, or forever
-	done    chan struct{} // closed once claim or err is set
+	timer   *time.Timer   // made on demand
 
-	mu      sync.Mutex
 	asking  time.Time // when the request in flight was sent, or zero
+	unsure  bool      // a request about the present claim had an unknown outcome
 	failure error     // of the latest request
 	blocked bool      // the latest answer was that another claim is ahead
 	holder  string
-
-	// The outcome is set once, by whichever of run and the caller is first.
-	claim   *claim
-	err     error
-	removed func() // for a claim that the outcome has made a leftover
 }
 
 // acquire returns a claim that the store has confirmed as holding.
-func (r request) acquire(wait time.Duration) (*claim, error) {
-	w := &waiter{request: r, began: time.Now(), timeout: wait, done: make(chan struct{})}
+func (r *request) acquire(wait time.Duration) (*claim, error) {
+	w := waiter{request: r, began: time.Now(), timeout: wait}
 	if w.try {
 		w.timeout = w.ttl
 	}
 	w.emit(Event{Kind: EventAsked, Since: w.began})
-	c, err := w.await()
+	c, err := w.run()
 	if err != nil {
-		err = lockError(w.name, err)
-		w.emit(Event{Kind: EventGaveUp, Since: w.began, Err: err})
-		return nil, err
+		return nil, r.giveUp(w.began, err)
 	}
 	c.granted = time.Now()
-	w.emit(Event{Kind: EventGranted, Token: c.token, Since: w.began, Until: c.until()})
+	w.emit(Event{Kind: EventGranted, Token: c.token, Since: w.began, Until: c.until(), Margin: c.lease.margin})
 	return c, nil
 }
 
-// await is the caller's side.
-func (w *waiter) await() (*claim, error) {
-	if w.locker.begin(); w.locker.closed() { // Close may have stopped waiting for work
-		w.locker.finish()
-		return nil, ErrClosed
-	}
-	go w.run()
-
-	// run keeps the time-out itself, except while it is in a request.
-	var overdue <-chan time.Time
-	if w.timeout != forever {
-		timer := time.NewTimer(max(w.timeout, min(patience, w.ttl)))
-		defer timer.Stop()
-		overdue = timer.C
-	}
-	select {
-	case <-w.done:
-	case <-w.locker.closing:
-		w.settle(nil, ErrClosed, true)
-	case <-overdue:
-		w.settle(nil, w.timedOut(), true)
-	case <-w.ctx.Done():
-		err := contextError(w.ctx)
-		if outage := w.outage(); outage != nil {
-			err = fmt.Errorf("%w (%w)", err, outage)
-		}
-		w.settle(nil, err, true)
-	}
-	return w.claim, w.err
-}
-
-// settle sets the outcome unless there is one, and reports whether it did.
-func (w *waiter) settle(c *claim, err error, leftover bool) bool {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	if w.claim != nil || w.err != nil {
-		return false
-	}
-	if w.claim, w.err = c, err; leftover {
-		w.removed = w.locker.leftovers.add(w.name)
-	}
-	close(w.done)
-	return true
+func (r *request) giveUp(began time.Time, err error) error {
+	err = lockError(r.name, err)
+	r.emit(Event{Kind: EventGaveUp, Since: began, Err: err})
+	return err
 }
 
 // run queues claims until one holds or the wait is over.
-func (w *waiter) run() {
+func (w *waiter) run() (*claim, error) {
+	w.locker.begin()
 	defer w.locker.finish()
-	if w.try && !w.locker.leftovers.await(w.name, min(patience, w.ttl/2), w.done) {
-		w.removed() // the caller has left, and there is no claim yet
-		return
+	if w.locker.closed() { // Close may have stopped waiting for work
+		return nil, ErrClosed
 	}
-	c := newClaim(&w.request)
-	err := w.queue(c)
-	for errors.Is(err, errRequeue) {
-		if !c.absent {
-			c.releaseLater(time.Time{})
+	if err := w.awaitLeftovers(); err != nil {
+		return nil, err
+	}
+	for {
+		c := newClaim(w.request)
+		w.unsure = false
+		err := w.queue(c)
+		w.locker.successors.set(c, "")
+		if err == nil || errors.Is(err, errGranted) {
+			return c, nil
 		}
-		c = newClaim(&w.request)
-		err = w.queue(c)
-	}
-	if err != nil {
-		w.settle(nil, err, !c.absent)
-	} else if w.settle(c, nil, false) {
-		return
-	}
-	if w.removed != nil {
-		defer w.removed()
-	}
-	if !c.absent {
-		c.retryRemove(time.Time{}, c.remove(time.Time{}))
+		if !c.absent {
+			c.abandon(!w.asking.IsZero())
+		}
+		if !errors.Is(err, errRequeue) {
+			return nil, err
+		}
 	}
 }
 
-// queue returns nil once c holds.
+// awaitLeftovers gives the claims that the Locker is removing a moment to go
+// before a try.
+func (w *waiter) awaitLeftovers() error {
+	if !w.try {
+		return nil
+	}
+	for _, gone := range w.locker.leftovers.of(w.name) {
+		if _, err := w.block(gone, min(outageAfter, w.ttl/2)-time.Since(w.began)); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// queue returns nil or errGranted once c holds.
 func (w *waiter) queue(c *claim) error {
-	failures := 0
-	for {
+	for failures := 0; ; {
 		st, err := w.poll(c)
+		if err != nil {
+			return err
+		}
 		pause := st.Recheck
 		switch {
-		case final(err):
-			return err
-		case err != nil:
-			w.warn("request failed; retrying", err)
+		case w.failure != nil:
+			w.warn("request failed; retrying", w.failure)
 			pause = backoff(failures, w.ttl)
 			failures++
 		case st.State == driver.Holding:
 			return nil
 		case st.State == driver.Gone:
-			return w.requeue(0)
+			return w.requeue(nil, 0)
 		case st.State == driver.Busy:
-			c.absent = failures == 0
+			c.absent = !w.unsure
 			if w.try {
-				return busy(st.Holder)
+				return w.busy()
 			}
-			return w.requeue(max(pause, time.Millisecond))
+			return w.requeue(c.rearm(), max(pause, time.Millisecond))
 		case w.try:
-			return busy(st.Holder)
+			return w.busy()
 		default:
 			failures = 0
+			if st.Ahead != "" { // or the earlier answer stands
+				w.locker.successors.set(c, st.Ahead)
+			}
 			if due := left(c.lease.due(), time.Now()); pause <= 0 || pause > due {
 				pause = due
 			}
 		}
-		n, err := w.sleep(pause, c.inbox())
-		if err != nil {
+		if err := w.awaitNotice(c, pause); err != nil {
 			return err
-		}
-		if n.State == driver.Holding && c.token != 0 && n.Token == c.token && c.lease.fresh(time.Now()) {
-			return nil
 		}
 	}
 }
 
 // requeue asks for a claim with a new ID, which no late request about the old
 // one can touch.
-func (w *waiter) requeue(pause time.Duration) error {
-	if _, err := w.sleep(pause, nil); err != nil {
+func (w *waiter) requeue(wake <-chan struct{}, pause time.Duration) error {
+	if err := w.sleep(wake, pause); err != nil {
 		return err
 	}
 	return errRequeue
 }
 
-// poll makes one request and records the answer. Holding comes back only with
-// time left on the lease.
+// poll makes one request and records the answer. An error ends the wait of this
+// claim; a failure that is worth a retry is left in w.failure. Holding comes
+// back only with time left on the lease.
 func (w *waiter) poll(c *claim) (driver.Status, error) {
 	sent := time.Now()
-	w.mu.Lock()
 	w.asking = sent
-	w.mu.Unlock()
+	c.startRequest()
+	a, err := w.awaitAnswer(c)
+	if err != nil {
+		return driver.Status{}, err
+	}
+	if a.err == nil && (a.State == driver.Waiting || a.State == driver.Holding) {
+		a.State, a.err = w.confirm(c, sent, a.Status)
+	}
+	w.asking, w.failure = time.Time{}, a.err
+	switch {
+	case a.err == nil && (a.State == driver.Waiting || a.State == driver.Busy):
+		w.blocked, w.holder = true, a.Holder
+	case a.err != nil && storekit.IsFinal(a.err):
+		return a.Status, a.err
+	case a.err != nil:
+		w.unsure = true
+	}
+	return a.Status, nil
+}
 
-	call := driver.Driver.Renew
-	if c.token == 0 {
-		call = driver.Driver.Enqueue
+// awaitAnswer gives the store a moment for it, however short the wait is.
+func (w *waiter) awaitAnswer(c *claim) (answer, error) {
+	for {
+		limit := forever
+		if w.timeout != forever {
+			limit = max(w.timeout, min(outageAfter, w.ttl)) - time.Since(w.began)
+		}
+		woken, err := w.block(c.inbox.wake, limit)
+		if err != nil {
+			return answer{}, err
+		}
+		if a, ok := c.takeAnswer(); ok {
+			return a, nil
+		}
+		if !woken {
+			return answer{}, w.timedOut()
+		}
+		if c.acceptGrant() {
+			return answer{}, errGranted
+		}
 	}
-	st, err := c.ask(call)
-	if err == nil && (st.State == driver.Waiting || st.State == driver.Holding) {
-		st.State, err = w.confirm(c, sent, st)
-	}
-
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	w.asking, w.failure = time.Time{}, err
-	if err == nil && (st.State == driver.Waiting || st.State == driver.Busy) {
-		w.blocked, w.holder = true, st.Holder
-	}
-	return st, err
 }
 
 func (w *waiter) confirm(c *claim, sent time.Time, st driver.Status) (_ driver.State, err error) {
@@ -224,51 +211,76 @@ func (w *waiter) confirm(c *claim, sent time.Time, st driver.Status) (_ driver.S
 	return st.State, err
 }
 
-// sleep returns after d or at a notice, and with an error if the wait is over.
-func (w *waiter) sleep(d time.Duration, notices <-chan driver.Notice) (driver.Notice, error) {
+// awaitNotice returns nil when it is time to ask again.
+func (w *waiter) awaitNotice(c *claim, pause time.Duration) error {
+	if err := w.sleep(c.rearm(), pause); err != nil {
+		return err
+	}
+	if c.acceptGrant() {
+		return errGranted
+	}
+	return nil
+}
+
+// sleep returns after d or when woken, and with an error if the wait is over.
+func (w *waiter) sleep(wake <-chan struct{}, d time.Duration) error {
 	rest := w.timeout - time.Since(w.began)
 	if rest <= 0 {
-		return driver.Notice{}, w.timedOut()
+		return w.timedOut()
 	}
-	timer := time.NewTimer(min(d, rest))
-	defer timer.Stop()
-	var n driver.Notice
-	select {
-	case n = <-notices:
-	case <-w.done:
-	case <-timer.C:
-		if d >= rest {
-			return n, w.timedOut()
+	woken, err := w.block(wake, min(d, rest))
+	if err == nil && !woken && d >= rest {
+		return w.timedOut()
+	}
+	return err
+}
+
+// block waits up to d for wake, and fails if the caller leaves or the Locker closes.
+func (w *waiter) block(wake <-chan struct{}, d time.Duration) (woken bool, err error) {
+	var timeout <-chan time.Time
+	if d != forever {
+		if w.timer == nil {
+			w.timer = time.NewTimer(d)
+		} else {
+			w.timer.Reset(d)
 		}
+		defer w.timer.Stop()
+		timeout = w.timer.C
 	}
 	select {
-	case <-w.done:
-		return n, errAbandoned
-	default:
-		return n, nil
+	case <-wake:
+		return true, nil
+	case <-timeout:
+		return false, nil
+	case <-w.locker.closing:
+		return false, ErrClosed
+	case <-w.ctx.Done():
+		err = contextError(w.ctx)
+		if outage := w.outage(); outage != nil {
+			err = fmt.Errorf("%w (%w)", err, outage)
+		}
+		return false, err
 	}
 }
+
+func (w *waiter) busy() error { return &BusyError{Name: w.name, Holder: w.holder} }
 
 // timedOut blames another claim only if the store says so.
 func (w *waiter) timedOut() error {
 	if err := w.outage(); err != nil {
 		return err
 	}
-	w.mu.Lock()
-	defer w.mu.Unlock()
 	if !w.blocked {
 		return unavailable(errNoAnswer)
 	}
-	return busy(w.holder)
+	return w.busy()
 }
 
 func (w *waiter) outage() error {
-	w.mu.Lock()
-	defer w.mu.Unlock()
 	switch {
 	case w.failure != nil:
 		return unavailable(w.failure)
-	case !w.asking.IsZero() && time.Since(w.asking) >= patience:
+	case !w.asking.IsZero() && time.Since(w.asking) >= outageAfter:
 		return unavailable(errNoAnswer)
 	}
 	return nil

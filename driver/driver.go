@@ -19,8 +19,8 @@ import (
 // A Driver is one client of a store. It is safe for concurrent use, also for
 // several calls about one claim.
 //
-// Every call returns soon after its context's deadline, and need not notice an
-// earlier cancellation. An error that matches [ErrInvalid], [ErrRefused] or
+// Every call returns soon after its own context's deadline, and need not notice
+// an earlier cancellation. An error that matches [ErrInvalid], [ErrRefused] or
 // [errors.ErrUnsupported] says that nothing happened and that a retry is
 // useless. Any other error means that the outcome is unknown, and the call may
 // be sent again. No error contains a password.
@@ -42,7 +42,7 @@ type Driver interface {
 	Renew(ctx context.Context, c Claim) (Status, error)
 
 	// Release removes a claim and notifies the claims that hold as a result.
-	// It is no error if the claim is not there.
+	// It is no error if the claim is not there, unless r.Strict is set.
 	Release(ctx context.Context, r Release) error
 
 	// List returns live claims. Those of one name are in queue order; the
@@ -65,6 +65,9 @@ var (
 	ErrRefused = errors.New("store refused")
 )
 
+// ErrGone answers a strict [Release] of a claim that was not live.
+var ErrGone = errors.New("the claim is gone")
+
 // Features lists the optional parts of the contract. Package baton does not
 // ask a driver for a feature that it lacks.
 type Features struct {
@@ -72,6 +75,13 @@ type Features struct {
 	Shared  bool // claims may be Shared
 	Counted bool // claims may be Counted
 	MinHold bool // Release.After is honoured
+
+	StrictRelease bool // Release.Strict is honoured
+	GrantTime     bool // a holder's Entry.Since is the time of its grant
+
+	// Handles says that a hold can pass to another client. Unless the driver
+	// is a [Mover], that client simply calls Renew.
+	Handles bool
 }
 
 // A Mode says which other claims a claim can hold beside.
@@ -96,7 +106,8 @@ func (m Mode) String() string {
 	}
 }
 
-// A Claim is one request for a lock. Every call about it gets the same values.
+// A Claim is one request for a lock. Every call about it gets the same values,
+// except for Held.
 type Claim struct {
 	Name  string // 1 to 512 bytes of UTF-8, NUL included; compared byte for byte
 	ID    string // 32 random lower-case hex digits
@@ -104,6 +115,11 @@ type Claim struct {
 	Limit int    // for Counted, from 1 to 2^31-1; otherwise 0
 	Owner string // a label of up to 256 bytes of UTF-8
 	Try   bool   // join the queue only to hold at once
+
+	// Held is set when Renew is called for a claim that has been granted. The
+	// driver may then report Holding for a live claim without reading the
+	// queue, and should serve the call before others.
+	Held bool
 
 	// TTL is the lease to ask for, in whole milliseconds. A claim lapses
 	// when that long has passed on the store's clock without a renewal.
@@ -118,7 +134,8 @@ type Claim struct {
 	// never nil. Notices may be lost, late or repeated.
 	//
 	// A driver may keep it until it has reported Busy or Gone for the claim,
-	// or until Release or Close is called.
+	// or until Release or Close is called. A store with no queue may keep it
+	// after Busy too: a hint then ends the pause before a new claim.
 	Notify func(Notice)
 }
 
@@ -161,6 +178,12 @@ type Status struct {
 	// Holder is the owner label of the claim at the head of the queue, for
 	// Waiting and Busy, if the driver knows it without an extra request.
 	Holder string
+
+	// Ahead is the ID of the live claim directly ahead, for Waiting, if the
+	// driver knows it. If that is an exclusive hold of the same Locker, this
+	// claim holds from its Unlock on, so set it only in a reply that is as
+	// durable as a grant. A later reply need not repeat it.
+	Ahead string
 }
 
 // A Notice is news about a claim that comes between calls.
@@ -186,12 +209,20 @@ type Release struct {
 	// lives. The claim can no longer be renewed, but a Release without After
 	// still removes it. The next waiter gets a hint, to learn the new time.
 	After time.Duration
+
+	// Strict asks for [ErrGone] if the claim had lapsed or been removed before
+	// this call. A driver that sent the request twice and cannot tell whether
+	// its own first copy removed the claim returns nil.
+	Strict bool
 }
 
 // A Query selects names.
 type Query struct {
 	Prefix string // literal bytes, not a pattern; empty for all names
-	Exact  bool   // only the name that equals Prefix
+	Exact  bool   // only the name that equals Prefix, and without scanning others
+
+	// Holders lets the driver leave out the waiting claims, to read less.
+	Holders bool
 }
 
 // An Entry is a claim as List shows it. What a store cannot know, as about a
@@ -206,4 +237,6 @@ type Entry struct {
 	Owner   string
 	Since   time.Time // when it began to hold if the store records that, or else joined the queue
 	Expires time.Time // when it lapses unless renewed; zero if unknown or never
+
+	Released bool // it stays only for the After of its Release
 }

@@ -6,6 +6,8 @@ import (
 	"net/url"
 	"strings"
 	"sync"
+
+	"github.com/baton/baton/internal/rawurl"
 )
 
 // An Opener connects to the store at a URL and checks that it answers. The
@@ -28,30 +30,40 @@ func Register(scheme string, open Opener) {
 	openers[scheme] = open
 }
 
-// Open returns a driver for the store at a URL.
+// Open returns a driver for the store at a URL. baton's own stores also take the
+// forms that their clients and common frameworks use; see docs/addresses.md.
 func Open(ctx context.Context, rawURL string) (Driver, error) {
-	// The parser's errors quote the URL, password included, so they are
-	// dropped. An @ after the host is a password that ended the host early.
-	u, err := url.Parse(strings.TrimSpace(rawURL))
-	if err != nil || u.Scheme != "sqlite" && u.Scheme != "" && strayAt(u) {
-		return nil, fmt.Errorf("%w store URL: write it as scheme://user:password@host:port/path, "+
-			"with a port for every host and any of / ? # %% in the password percent-encoded", ErrInvalid)
+	text := strings.TrimSpace(rawURL)
+	written, _, _ := strings.Cut(strings.ToLower(text), ":")
+	split := rawurl.Split(text)
+	scheme := split.Scheme
+	if scheme != "" && !split.Bare && opener(written) != nil {
+		scheme = written // another driver may have registered what is an alias to baton
 	}
-	if u.Scheme == "" || u.Opaque != "" {
+	if rawurl.Taken(scheme) {
+		return opener(scheme)(ctx, &url.URL{Scheme: scheme, Opaque: text})
+	}
+	if scheme != written && packages[scheme] != "" && opener(scheme) == nil {
+		return nil, unknownScheme(scheme)
+	}
+	u, ok := rawurl.Parse(text)
+	if !ok {
+		return nil, fmt.Errorf("%w store URL: %s", ErrInvalid, rawurl.Advice)
+	}
+	if u.Scheme == "" || u.Opaque != "" || rawurl.Taken(u.Scheme) {
 		return nil, fmt.Errorf("%w store URL: it must begin with a scheme, as in redis://host:6379 or sqlite:///path/locks.db", ErrInvalid)
 	}
-	openersMu.RLock()
-	open := openers[u.Scheme]
-	openersMu.RUnlock()
+	open := opener(u.Scheme)
 	if open == nil {
 		return nil, unknownScheme(u.Scheme)
 	}
 	return open(ctx, u)
 }
 
-func strayAt(u *url.URL) bool {
-	firstKey, _, _ := strings.Cut(u.RawQuery, "=")
-	return strings.Contains(u.EscapedPath()+firstKey+u.Fragment, "@")
+func opener(scheme string) Opener {
+	openersMu.RLock()
+	defer openersMu.RUnlock()
+	return openers[scheme]
 }
 
 // packages names the package that registers each of baton's own schemes.
@@ -60,7 +72,7 @@ var packages = map[string]string{
 	"postgres": "pgstore", "postgresql": "pgstore", "zookeeper": "zkstore", "etcd": "etcdstore",
 	"redis": "redisstore", "redis+sentinel": "redisstore", "redis+cluster": "redisstore",
 	"rediss": "redisstore", "rediss+sentinel": "redisstore", "rediss+cluster": "redisstore",
-	"redlock": "redlock",
+	"redis+unix": "redisstore", "redlock": "redlock", "k8s": "kubestore", "s3": "s3store",
 }
 
 func unknownScheme(scheme string) error {
@@ -68,5 +80,5 @@ func unknownScheme(scheme string) error {
 		return fmt.Errorf(`%w store URL: scheme %q needs import _ "github.com/baton/baton/store/%s"`, ErrInvalid, scheme, pkg)
 	}
 	return fmt.Errorf("%w store URL: unknown scheme %q; use sqlite, redis, redis+sentinel, redis+cluster, "+
-		"redlock, postgres, mysql, zookeeper, etcd or memory", ErrInvalid, scheme)
+		"redis+unix, redlock, postgres, mysql, zookeeper, etcd, k8s, s3 or memory", ErrInvalid, scheme)
 }

@@ -23,14 +23,20 @@ const maxDepth = 64
 // unchanged. It cannot equal the canonical form of another, since every such
 // form is itself JSON that this function accepts.
 func canonical(body []byte) []byte {
+	body, _ = canonicalJSON(body)
+	return body
+}
+
+// canonicalJSON is canonical that also reports whether body has such a form.
+func canonicalJSON(body []byte) ([]byte, bool) {
 	if !utf8.Valid(body) || !json.Valid(body) {
-		return body
+		return body, false
 	}
 	c := rewriter{in: body, out: make([]byte, 0, len(body))}
 	if !c.value(0) {
-		return body
+		return body, false
 	}
-	return c.out
+	return c.out, true
 }
 
 // A rewriter relies on its input being valid JSON. Its methods report false

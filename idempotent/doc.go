@@ -11,10 +11,13 @@
 //	Same, after the first       its response, with Idempotent-Replayed: true
 //	Same key, other payload     422
 //	Bad or missing key          400; see [RequireKey]
+//	Malformed multipart form    400
 //	Body too large              413; see [MaxBody]
 //	First response too large    410; see [MaxResponse]
-//	Store unavailable           503, and the handler does not run
+//	Store unavailable or full   503, and the handler does not run
+//	Too many at once            503; see [MaxInFlight]
 //
 // A crash, a lost lock or a failed save after the handler has taken effect lets
-// a retry run again. [Key] closes that gap.
+// a retry run again. To close that gap, give [Key] to sqlguard.Guard.Once.
+// Package once does the same work for what is not HTTP.
 package idempotent

@@ -1,7 +1,6 @@
 package idempotent
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -10,37 +9,39 @@ import (
 
 	"github.com/baton/baton"
 	"github.com/baton/baton/driver"
-	"github.com/baton/baton/internal/attempt"
-	"github.com/baton/baton/internal/problem"
+	"github.com/baton/baton/internal/httpguard"
+	"github.com/baton/baton/internal/runonce"
 )
 
-const lockPrefix = "idempotent/"
-
 var (
-	inFlight = problem.Problem{Status: http.StatusConflict,
+	inFlight = httpguard.Problem{Status: http.StatusConflict,
 		Detail: "The same request is still being processed. Send it again shortly to get its response."}
-	keyReused = problem.Problem{Status: http.StatusUnprocessableEntity,
-		Detail: "This " + keyHeader + " was used for a request with another payload."}
-	unavailable = problem.Problem{Status: http.StatusServiceUnavailable,
+	overloaded = httpguard.Problem{Status: http.StatusServiceUnavailable,
+		Detail: "Too many requests are in progress, so this one was not processed. Send it again later."}
+	unavailable = httpguard.Problem{Status: http.StatusServiceUnavailable,
 		Detail: "The check for duplicates is unavailable, so this copy of the request was not processed. Send it again later."}
-	interrupted = problem.Problem{Status: http.StatusServiceUnavailable,
+	interrupted = httpguard.Problem{Status: http.StatusServiceUnavailable,
 		Detail: "The request was interrupted. It may have been processed."}
-	misconfigured = problem.Problem{Status: http.StatusInternalServerError,
+	misconfigured = httpguard.Problem{Status: http.StatusInternalServerError,
 		Detail: "The check for duplicates is set up wrongly, so the request was not processed."}
 )
 
 // A Guard keeps duplicate requests from handlers. It is safe for concurrent use,
 // and one can wrap many handlers.
 type Guard struct {
-	locker    *baton.Locker
-	responses driver.Responses
-	caller    func(*http.Request) string
-	log       *slog.Logger
+	runner runonce.Runner
+	places chan struct{} // has an element for each request in flight; nil for no limit
+	caller func(*http.Request) string
+	log    *slog.Logger
 
 	methods                 []string
-	keep, dedupe, wait      time.Duration
+	keyHeader               string
+	keep, dedupe            time.Duration
 	maxBody, maxResponse    int
 	requireKey, storeErrors bool
+	replayCookies           bool
+	origins                 httpguard.Origins
+	ignored                 []pointer
 	inFlight                http.Handler
 	fingerprint             func(*http.Request, []byte) []byte
 	alsoLock                func(*http.Request, []byte) string
@@ -61,22 +62,21 @@ func New(locker *baton.Locker, caller func(*http.Request) string, opts ...Option
 		return nil, fmt.Errorf("idempotent: %w caller: nil; give a function that returns the user's ID, or ByHeader, ByCookie or Anonymous", driver.ErrInvalid)
 	}
 	g := &Guard{
-		locker: locker, caller: caller, log: slog.Default(), inFlight: inFlight,
+		runner: runonce.Runner{Locker: locker, Prefix: "idempotent/"},
+		caller: caller, log: slog.Default(), inFlight: inFlight, keyHeader: "Idempotency-Key",
 		methods: []string{http.MethodPost, http.MethodPatch},
 		keep:    24 * time.Hour, dedupe: 10 * time.Second, maxBody: 1 << 20, maxResponse: 1 << 20,
 	}
-	g.responses, _ = locker.Driver().(driver.Responses)
 	for _, opt := range opts {
 		if opt == nil {
 			continue
 		}
 		if err := opt(g); err != nil {
-			return nil, err
+			return nil, fmt.Errorf("idempotent: %w", err)
 		}
 	}
-	if g.responses == nil {
-		return nil, fmt.Errorf("idempotent: %w: the locker's store cannot keep responses; "+
-			"keep them in SQLite, Redis, PostgreSQL or MySQL, with the Responses option", errors.ErrUnsupported)
+	if err := g.runner.Check(); err != nil {
+		return nil, fmt.Errorf("idempotent: %w", err)
 	}
 	return g, nil
 }
@@ -89,143 +89,73 @@ func New(locker *baton.Locker, caller func(*http.Request) string, opts ...Option
 // The response is held back until it is stored, unless next flushes it.
 func (g *Guard) Wrap(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		switch q, refusal := g.admit(r); {
+		switch from, refusal := g.admit(r); {
 		case refusal != nil:
-			refusal.ServeHTTP(w, r)
-		case q == nil:
+			g.answer(w, r, refusal)
+		case from == nil:
 			next.ServeHTTP(w, r)
 		default:
-			g.decide(w, q, next)()
+			g.serve(w, r, from, next)
 		}
 	})
 }
 
-// decide runs next if the request is the first of its kind. It returns the
-// sending of the answer, so that no lock is held for a slow client.
-func (g *Guard) decide(w http.ResponseWriter, q *request, next http.Handler) (answer func()) {
-	if answer := g.lookUp(w, q); answer != nil {
-		return answer
-	}
-	lock, err := g.lock(q.Context(), lockPrefix+q.id)
-	if err != nil {
-		return g.refuse(w, q, err)
-	}
-	defer g.unlock(q, lock)
-
-	// The first request may have finished since the look above.
-	if answer := g.lookUp(w, q); answer != nil {
-		return answer
-	}
-	ctx := lock.Context()
-	if name := g.secondName(q); name != "" {
-		second, err := g.lock(ctx, name)
-		if err != nil {
-			return g.refuse(w, q, err)
+func (g *Guard) serve(w http.ResponseWriter, r *http.Request, from *sender, next http.Handler) {
+	if g.places != nil {
+		select {
+		case g.places <- struct{}{}:
+			defer func() { <-g.places }()
+		default:
+			g.answerForNow(w, r, overloaded)
+			return
 		}
-		defer g.unlock(q, second)
-		ctx = second.Context()
 	}
-	if err := lock.Err(); err != nil {
-		return g.refuse(w, q, err)
+	q, refusal := g.read(r, from)
+	if refusal != nil {
+		g.answer(w, r, refusal)
+		return
 	}
-	return g.run(ctx, w, q, next)
-}
-
-// lookUp returns nil if the store is sure that it has no response.
-func (g *Guard) lookUp(w http.ResponseWriter, q *request) (answer func()) {
-	rec, err := g.load(q)
+	x := &exchange{Guard: g, w: w, q: q, next: next}
+	ran, err := g.runner.Do(q.Context(), x.call())
 	switch {
-	case err != nil:
-		return g.refuse(w, q, err)
-	case rec == nil:
-		return nil
-	case rec.payload != q.payload:
-		return func() { keyReused.ServeHTTP(w, q.Request) }
+	case err == nil:
+	case !ran:
+		g.refuse(w, q.Request, err)
+		return
+	case errors.Is(err, runonce.ErrNotKept):
+		g.warn(r, "the response was not stored", err)
+	default:
+		g.warn(r, "the lock did not last to the end of the request, so a duplicate may have run", err)
 	}
-	return func() {
-		g.locker.Report(q.Context(), baton.Event{Kind: baton.EventReplayed, Name: lockPrefix + q.id})
-		rec.replay(w)
-	}
+	x.send() // only now, so that no lock is held for a slow client
 }
 
-func (g *Guard) run(ctx context.Context, w http.ResponseWriter, q *request, next http.Handler) (answer func()) {
-	var a attempt.Attempt
-	if q.keyed {
-		a.Key = q.id
-	}
-	out := newRecorder(w, g.maxResponse)
-	r := q.WithContext(a.Onto(ctx))
-	returned := false
-	defer func() {
-		// The server cleans up after only the Request that it made.
-		if r.MultipartForm != nil {
-			_ = r.MultipartForm.RemoveAll()
-		}
-		if a.Instead != nil {
-			g.save(q, problemRecord(*a.Instead), false)
-		} else if rec := out.record(); returned && !a.Forget && g.stores(rec) {
-			g.save(q, rec, out.tooLarge)
-		}
-	}()
-	next.ServeHTTP(out, r)
-	if out.status == 0 && ctx.Err() != nil {
-		// The handler gave up with its context. Its silence is no 200.
-		return func() { interrupted.ServeHTTP(w, q.Request) }
-	}
-	returned = true
-	return out.finish
-}
-
-func (g *Guard) stores(rec *record) bool {
+// refuse answers a request that got neither a run nor a replay.
+func (g *Guard) refuse(w http.ResponseWriter, r *http.Request, err error) {
 	switch {
-	case rec.status == http.StatusConflict && rec.header.Get("Retry-After") != "":
-		// This is "in flight", from a guard further in. Kept, it would outlast
-		// the run that it tells of, and hide its response.
-		return false
-	case rec.status >= 500, rec.status == http.StatusRequestTimeout, rec.status == http.StatusTooManyRequests:
-		return g.storeErrors
-	}
-	return true
-}
-
-func (g *Guard) secondName(q *request) string {
-	if g.alsoLock == nil {
-		return ""
-	}
-	return g.alsoLock(q.withBody(), q.body)
-}
-
-func (g *Guard) lock(ctx context.Context, name string) (*baton.Lock, error) {
-	// A duplicate that is made in this process, from the context of the first
-	// request, must compete with it and not re-enter its hold.
-	if baton.Held(ctx, name) != nil {
-		ctx = baton.Disown(ctx)
-	}
-	return g.locker.Lock(ctx, name, baton.Wait(g.wait))
-}
-
-func (g *Guard) unlock(q *request, lock *baton.Lock) {
-	ctx, cancel := context.WithTimeout(q.Context(), storeTimeout)
-	defer cancel()
-	if err := lock.Unlock(ctx); err != nil {
-		g.warn(q.Request, "the lock did not last to the end of the request, so a duplicate may have run", err)
+	case errors.Is(err, runonce.ErrMismatch):
+		g.answer(w, r, httpguard.Problem{Status: http.StatusUnprocessableEntity,
+			Detail: "This " + g.keyHeader + " was used for a request with another payload."})
+	case errors.Is(err, baton.ErrBusy):
+		g.answerForNow(w, r, g.inFlight)
+	case errors.Is(err, driver.ErrInvalid):
+		g.warn(r, "the request was refused", err)
+		g.answer(w, r, misconfigured)
+	default:
+		g.warn(r, "the request was refused", err)
+		g.answerForNow(w, r, unavailable)
 	}
 }
 
-// refuse answers a request that could not be looked up or locked.
-func (g *Guard) refuse(w http.ResponseWriter, q *request, err error) (answer func()) {
-	h := g.inFlight
-	if !errors.Is(err, baton.ErrBusy) {
-		g.warn(q.Request, "the request was refused", err)
-		h = unavailable
-	}
-	if errors.Is(err, driver.ErrInvalid) {
-		return func() { misconfigured.ServeHTTP(w, q.Request) }
-	}
-	return func() {
-		w.Header().Set("Retry-After", "1")
-		h.ServeHTTP(w, q.Request)
-	}
+// answer sends an answer of the Guard's own.
+func (g *Guard) answer(w http.ResponseWriter, r *http.Request, h http.Handler) {
+	g.origins.Allow(w.Header(), r)
+	h.ServeHTTP(w, r)
+}
+
+func (g *Guard) answerForNow(w http.ResponseWriter, r *http.Request, h http.Handler) {
+	w.Header().Set("Retry-After", "1")
+	g.answer(w, r, h)
 }
 
 // warn logs neither caller, key nor query: any of them can be a secret.

@@ -304,6 +304,17 @@ func TestAlsoLock(t *testing.T) {
 	}
 }
 
+func TestAlsoLockOnANameThatTheRequestHoldsInAnotherStore(t *testing.T) {
+	s := newShop(t, idempotent.AlsoLock(func(*http.Request, []byte) string { return "a" }))
+	err := newShop(t).locker.Do(t.Context(), "a", func(ctx context.Context) error {
+		send(s, order("k", "{}").WithContext(ctx)).wantFresh(t, 1)
+		return nil
+	})
+	if err != nil {
+		t.Error(err)
+	}
+}
+
 func TestNewRefusesBadArguments(t *testing.T) {
 	locker := newShop(t).locker
 	for name, opt := range map[string]idempotent.Option{

@@ -5,23 +5,30 @@ import (
 	"errors"
 	"strings"
 
-	"github.com/baton/baton/internal/attempt"
+	"github.com/baton/baton/internal/httpguard"
 )
 
-const (
-	keyHeader = "Idempotency-Key"
-	maxKey    = 255
-)
+const maxKey = 255
 
 // Key returns 64 hex digits that stand for the request's caller, method, path
 // and Idempotency-Key, or "" if it has no such header. Put them in a unique
 // column, in the transaction that does the work: the database then refuses a
 // second run even where the Guard cannot, as after a crash.
 func Key(ctx context.Context) string {
-	if a := attempt.From(ctx); a != nil {
+	if a := httpguard.AttemptFrom(ctx); a != nil {
 		return a.Key
 	}
 	return ""
+}
+
+// Discard keeps the response to a guarded request from being stored, so that a
+// retry runs again. If the handler has written nothing, the Guard sends nothing
+// either, and middleware outside it can answer. Call it from the handler's own
+// goroutine. For an unguarded request it does nothing.
+func Discard(ctx context.Context) {
+	if a := httpguard.AttemptFrom(ctx); a != nil {
+		a.Forget = true
+	}
 }
 
 // parseKey reads the header's value, bare or as a quoted string. Its errors

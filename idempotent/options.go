@@ -3,14 +3,15 @@ package idempotent
 import (
 	"fmt"
 	"log/slog"
+	"math"
 	"net/http"
 	"strings"
 	"time"
 
 	"github.com/baton/baton/driver"
+	"github.com/baton/baton/internal/httpguard"
+	"github.com/baton/baton/internal/runonce"
 )
-
-const maxDuration = 366 * 24 * time.Hour
 
 // An Option configures a [Guard]. [New] reports a bad one.
 type Option func(*Guard) error
@@ -20,7 +21,7 @@ type Option func(*Guard) error
 func Keep(d time.Duration) Option {
 	return func(g *Guard) error {
 		g.keep = d
-		return within("Keep", d, time.Millisecond, maxDuration)
+		return runonce.Within("Keep", d, time.Millisecond, runonce.MaxDuration)
 	}
 }
 
@@ -33,7 +34,7 @@ func Dedupe(d time.Duration) Option {
 		if g.dedupe = d; d == 0 {
 			return nil
 		}
-		return within("Dedupe", d, time.Millisecond, maxDuration)
+		return runonce.Within("Dedupe", d, time.Millisecond, runonce.MaxDuration)
 	}
 }
 
@@ -41,6 +42,18 @@ func Dedupe(d time.Duration) Option {
 func RequireKey() Option {
 	return func(g *Guard) error {
 		g.requireKey = true
+		return nil
+	}
+}
+
+// KeyHeader sets the header that carries the key, in place of Idempotency-Key.
+// A webhook's delivery ID is one.
+func KeyHeader(name string) Option {
+	return func(g *Guard) error {
+		g.keyHeader = strings.TrimSpace(name)
+		if (&http.Cookie{Name: g.keyHeader}).Valid() != nil { // headers' names follow the same rule
+			return invalid("KeyHeader: %q is not the name of a header", name)
+		}
 		return nil
 	}
 }
@@ -68,8 +81,8 @@ func Methods(methods ...string) Option {
 // default a duplicate does not wait.
 func Wait(d time.Duration) Option {
 	return func(g *Guard) error {
-		g.wait = d
-		return within("Wait", d, 0, maxDuration)
+		g.runner.Wait = d
+		return runonce.Within("Wait", d, 0, runonce.MaxDuration)
 	}
 }
 
@@ -87,7 +100,19 @@ func InFlight(h http.Handler) Option {
 func MaxBody(n int) Option {
 	return func(g *Guard) error {
 		g.maxBody = n
-		return within("MaxBody", n, 1, 1<<30)
+		return runonce.Within("MaxBody", n, 1, 1<<30)
+	}
+}
+
+// MaxInFlight answers 503, before the body is read, to a guarded request that
+// comes while n others are being served. With [MaxBody] and [MaxResponse] it
+// bounds the Guard's memory. Guards that are given one such Option share its
+// count. By default there is no limit.
+func MaxInFlight(n int) Option {
+	places := make(chan struct{}, max(n, 0))
+	return func(g *Guard) error {
+		g.places = places
+		return runonce.Within("MaxInFlight", n, 1, math.MaxInt32)
 	}
 }
 
@@ -97,7 +122,7 @@ func MaxBody(n int) Option {
 func MaxResponse(n int) Option {
 	return func(g *Guard) error {
 		g.maxResponse = n
-		return within("MaxResponse", n, 1, maxRecord-1<<20)
+		return runonce.Within("MaxResponse", n, 1, runonce.MaxResult)
 	}
 }
 
@@ -106,6 +131,47 @@ func MaxResponse(n int) Option {
 func StoreErrors() Option {
 	return func(g *Guard) error {
 		g.storeErrors = true
+		return nil
+	}
+}
+
+// ReplayCookies also stores and replays the cookies that the handler sets, so
+// that both answers to a double click on a login have the session. They lie in
+// the store unencrypted, and whoever can repeat the request gets them.
+func ReplayCookies() Option {
+	return func(g *Guard) error {
+		g.replayCookies = true
+		return nil
+	}
+}
+
+// AllowOrigin lets pages on these origins, such as https://shop.example, read
+// the Guard's refusals and replays, also with credentials; "*" is any origin,
+// without. It is for a Guard that stands outside the CORS middleware, and does
+// not touch preflights or the handler's own answers.
+func AllowOrigin(origins ...string) Option {
+	return func(g *Guard) error {
+		parsed, err := httpguard.ParseOrigins(origins)
+		if err != nil {
+			return invalid("AllowOrigin: %v", err)
+		}
+		g.origins = append(g.origins, parsed...)
+		return nil
+	}
+}
+
+// IgnoreField leaves fields of a JSON body out of the comparison, such as a time
+// that the client sets anew for each retry. Each is a JSON pointer (RFC 6901),
+// such as /meta/sentAt. The handler still gets the whole body.
+func IgnoreField(pointers ...string) Option {
+	return func(g *Guard) error {
+		for _, text := range pointers {
+			p, ok := parsePointer(text)
+			if !ok {
+				return invalid("IgnoreField: %q is not a JSON pointer to a field, such as /meta/sentAt; write ~ as ~0, and / in a name as ~1", text)
+			}
+			g.ignored = append(g.ignored, p)
+		}
 		return nil
 	}
 }
@@ -135,7 +201,7 @@ func AlsoLock(fn func(r *http.Request, body []byte) string) Option {
 // another Locker's is its Driver, asserted to [driver.Responses].
 func Responses(store driver.Responses) Option {
 	return func(g *Guard) error {
-		g.responses = store
+		g.runner.Responses = store
 		return given("Responses", store != nil)
 	}
 }
@@ -151,13 +217,6 @@ func Logger(l *slog.Logger) Option {
 	}
 }
 
-func within[T int | time.Duration](option string, v, least, most T) error {
-	if v < least || v > most {
-		return invalid("%s(%v): it must be from %v to %v", option, v, least, most)
-	}
-	return nil
-}
-
 func given(option string, ok bool) error {
 	if !ok {
 		return invalid("%s(nil)", option)
@@ -166,5 +225,5 @@ func given(option string, ok bool) error {
 }
 
 func invalid(format string, args ...any) error {
-	return fmt.Errorf("idempotent: %w option %s", driver.ErrInvalid, fmt.Sprintf(format, args...))
+	return fmt.Errorf("%w option %s", driver.ErrInvalid, fmt.Sprintf(format, args...))
 }

@@ -8,9 +8,10 @@ import (
 	"maps"
 	"net/http"
 	"slices"
+	"strings"
 
 	"github.com/baton/baton/driver"
-	"github.com/baton/baton/internal/problem"
+	"github.com/baton/baton/internal/httpguard"
 )
 
 const (
@@ -24,6 +25,9 @@ const (
 //
 // and a header is its name, the number of its values, and the values. Numbers
 // are varints, and each string follows its length: a header need not be UTF-8.
+//
+// A request's essence, if it is not its payload, is kept in the name of a header
+// without values. No client is sent that, also by a version that knows no essence.
 type record struct {
 	payload digest // of the request that it answered
 	status  int
@@ -31,12 +35,38 @@ type record struct {
 	body    []byte
 }
 
-func problemRecord(p problem.Problem) *record {
-	return &record{status: p.Status, header: http.Header{"Content-Type": {problem.ContentType}}, body: p.Body()}
+func problemRecord(p httpguard.Problem) *record {
+	return &record{status: p.Status, header: http.Header{"Content-Type": {httpguard.ProblemType}}, body: p.Body()}
 }
 
-func (rec *record) replay(w http.ResponseWriter) {
-	maps.Copy(w.Header(), rec.header)
+// valueFor returns what to store as the answer to q.
+func (rec *record) valueFor(q *request) []byte {
+	if rec.payload = q.payload; q.essence != q.payload {
+		rec.header[essenceHeader(q)] = nil
+	}
+	return rec.encode()
+}
+
+func (rec *record) answers(q *request) bool {
+	_, sameEssence := rec.header[essenceHeader(q)]
+	return sameEssence || rec.payload == q.payload || rec.payload == q.essence
+}
+
+const essencePrefix = "Baton-Essence-"
+
+func essenceHeader(q *request) string { return essencePrefix + q.essence.String() }
+
+// replay calls amend when the header is complete.
+func (rec *record) replay(w http.ResponseWriter, amend func()) {
+	for name, values := range rec.header {
+		if name == setCookie {
+			values = slices.Concat(w.Header()[name], values)
+		}
+		if !strings.HasPrefix(name, essencePrefix) {
+			w.Header()[name] = values
+		}
+	}
+	amend()
 	w.Header().Set("Idempotent-Replayed", "true")
 	w.WriteHeader(rec.status)
 	_, _ = w.Write(rec.body)

@@ -113,12 +113,14 @@ func (r *recorder) show(h http.Header) {
 	maps.Copy(r.client.Header(), h.Clone())
 }
 
+const setCookie = "Set-Cookie"
+
 // unstored headers are about one connection, one moment or one browser.
-var unstored = []string{"Set-Cookie", "Date", "Connection", "Trailer"}
+var unstored = []string{setCookie, "Date", "Connection", "Trailer"}
 
 // record leaves out the headers of outer middleware, such as a request ID,
 // since that runs again for a replay.
-func (r *recorder) record() *record {
+func (r *recorder) record(withCookies bool) *record {
 	r.WriteHeader(http.StatusOK)
 	changed := http.Header{}
 	for name := range r.outer {
@@ -134,5 +136,10 @@ func (r *recorder) record() *record {
 	maps.DeleteFunc(changed, func(name string, _ []string) bool {
 		return slices.Contains(unstored, http.CanonicalHeaderKey(name))
 	})
+	for _, cookie := range r.frozen[setCookie] {
+		if withCookies && !slices.Contains(r.outer[setCookie], cookie) {
+			changed.Add(setCookie, cookie)
+		}
+	}
 	return &record{status: r.status, header: changed, body: r.body}
 }

@@ -4,8 +4,10 @@ import (
 	"context"
 	"crypto/md5"
 	"fmt"
+	"io"
 	"net"
 	"net/http"
+	"strings"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -14,7 +16,7 @@ import (
 
 	"github.com/baton/baton/driver"
 	"github.com/baton/baton/idempotent"
-	"github.com/baton/baton/internal/testserver"
+	"github.com/baton/baton/internal/testing/redisserver"
 	"github.com/baton/baton/store/redisstore"
 )
 
@@ -33,7 +35,7 @@ func (c countedConn) Write(p []byte) (int, error) {
 func TestRoundTripsOnRedis(t *testing.T) {
 	var writes atomic.Int32
 	client := redis.NewClient(&redis.Options{
-		Addr: testserver.Redis(t).Addrs[0],
+		Addr: redisserver.Start(t).Addrs[0],
 		Dialer: func(ctx context.Context, network, addr string) (net.Conn, error) {
 			conn, err := new(net.Dialer).DialContext(ctx, network, addr)
 			if err != nil {
@@ -46,9 +48,10 @@ func TestRoundTripsOnRedis(t *testing.T) {
 	s := newShopOn(t, redisstore.New(client))
 
 	// The least of several, since connecting, loading scripts and the client's
-	// upkeep are no part of a request's cost.
+	// upkeep are no part of a request's cost. Nor is making one of the store's 32
+	// hashes, so there are more keys than that.
 	var first, replay int32 = 1000, 1000
-	for run := 1; run <= 5; run++ {
+	for run := 1; run <= 40; run++ {
 		writes.Store(0)
 		send(s, order(fmt.Sprint(run), "{}")).wantFresh(t, run)
 		first = min(first, writes.Swap(0))
@@ -60,10 +63,63 @@ func TestRoundTripsOnRedis(t *testing.T) {
 	}
 }
 
+func TestFullRedisTurnsNewRequestsAwayAndRunsNoKeyTwice(t *testing.T) {
+	server := redisserver.Start(t, "--maxmemory", "8mb", "--maxmemory-policy", "noeviction")
+	body, runs := strings.Repeat("x", 900<<10), map[string]int{}
+	instance := func() *shop {
+		d, err := driver.Open(t.Context(), server.URL())
+		if err != nil {
+			t.Fatal(err)
+		}
+		s := newShopOn(t, d)
+		s.handle = func(w http.ResponseWriter, r *http.Request, _ int) {
+			runs[r.Header.Get("Idempotency-Key")]++
+			_, _ = io.WriteString(w, body)
+		}
+		return s
+	}
+	a, b := instance(), instance()
+	accepted := 0
+	for ; send(a, order(fmt.Sprint(accepted), "{}")).Code == 200; accepted++ {
+		send(b, order(fmt.Sprint(accepted), "{}")).want(t, 200, body, "true")
+		if t.Failed() || accepted == 20 {
+			t.Fatalf("request %d was accepted, and the runs are %v", accepted, runs)
+		}
+	}
+	send(b, order("0", "{}")).want(t, 200, body, "true")
+	if len(runs) != accepted {
+		t.Errorf("%d requests were accepted, and the runs are %v", accepted, runs)
+	}
+
+	if err := redisserver.Client(t, server.Nodes[0]).ConfigSet(t.Context(), "maxmemory", "64mb").Err(); err != nil {
+		t.Fatal(err)
+	}
+	send(a, order("new", "{}")).want(t, 200, body, "")
+}
+
+func TestBorrowedClientWithACacheRunsEachKeyOnce(t *testing.T) {
+	const keys = 200
+	addr := redisserver.Start(t).Addrs[0]
+	var shops [2]*shop
+	for i := range shops {
+		client := redis.NewClient(&redis.Options{Addr: addr, ClientSideCacheConfig: &redis.ClientSideCacheConfig{}})
+		t.Cleanup(func() { _ = client.Close() })
+		shops[i] = newShopOn(t, redisstore.New(client), idempotent.Wait(time.Minute))
+	}
+	for key := range keys {
+		other := sendLater(shops[0], order(fmt.Sprint(key), "{}"))
+		send(shops[1], order(fmt.Sprint(key), "{}"))
+		<-other
+	}
+	if runs := shops[0].runs.Load() + shops[1].runs.Load(); runs != keys {
+		t.Errorf("%d keys ran %d times", keys, runs)
+	}
+}
+
 func TestSharesALockWithASpringService(t *testing.T) {
 	const body, key = `{"item":"phone","quantity":1}`, "152590C488A18513B9906347AF6731F7"
-	server := testserver.Redis(t)
-	spring := testserver.RedisClient(t, server.Nodes[0])
+	server := redisserver.Start(t)
+	spring := redisserver.Client(t, server.Nodes[0])
 	setIfAbsent := func() bool {
 		set, err := spring.SetNX(t.Context(), key, "1", 5*time.Minute).Result()
 		if err != nil {

@@ -3,9 +3,6 @@ package idempotent
 import (
 	"bytes"
 	"context"
-	"crypto/sha256"
-	"encoding/binary"
-	"encoding/hex"
 	"errors"
 	"fmt"
 	"io"
@@ -13,58 +10,75 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/baton/baton/internal/problem"
+	"github.com/baton/baton/internal/httpguard"
+	"github.com/baton/baton/internal/runonce"
 )
 
-type digest [sha256.Size]byte
+type digest = runonce.Digest
 
 // A request is one that the Guard has taken charge of.
 type request struct {
 	*http.Request // a copy that the client cannot cancel, with the body put back
 
-	body    []byte
-	keyed   bool
-	id      string // equal for requests that are the same; reveals nothing of them
-	payload digest
+	body  []byte
+	keyed bool
+
+	// payload stands for the query and the body. essence is the same, but
+	// without a form's boundary and the ignored fields.
+	payload, essence digest
+
+	// ids reveal nothing of the request. Requests that share one are the same.
+	ids []string
 }
 
-// admit returns a request to guard, or a refusal, or neither for a request that
-// passes unguarded.
-func (g *Guard) admit(r *http.Request) (*request, *problem.Problem) {
+// A sender is who sent a request, and with which key, if any.
+type sender struct{ caller, key string }
+
+// admit returns the sender of a request to guard, or a refusal, or neither for a
+// request that passes unguarded.
+func (g *Guard) admit(r *http.Request) (*sender, *httpguard.Problem) {
 	if !slices.Contains(g.methods, r.Method) {
 		return nil, nil
 	}
 	var key string
-	switch values := r.Header.Values(keyHeader); {
+	switch values := r.Header.Values(g.keyHeader); {
 	case len(values) > 0:
 		var err error
 		if key, err = parseKey(values); err != nil {
-			return nil, badRequest(fmt.Sprintf("The %s header %v.", keyHeader, err))
+			return nil, badRequest(fmt.Sprintf("The %s header %v.", g.keyHeader, err))
 		}
 	case g.requireKey:
-		return nil, badRequest("This request needs an " + keyHeader + " header.")
+		return nil, badRequest("This request needs an " + g.keyHeader + " header.")
 	case g.dedupe == 0:
 		return nil, nil
 	}
 	caller := g.caller(r)
 	if caller == "" {
 		if key != "" {
-			return nil, badRequest("A request with an " + keyHeader + " header must say who its caller is.")
+			return nil, badRequest("A request with an " + g.keyHeader + " header must say who its caller is.")
 		}
 		g.warn(r, "the request has no caller, so it is not guarded", nil)
 		return nil, nil
 	}
+	return &sender{caller, key}, nil
+}
+
+// read takes charge of a request, or refuses it.
+func (g *Guard) read(r *http.Request, from *sender) (*request, *httpguard.Problem) {
 	body, refusal := g.readBody(r)
 	if refusal != nil {
 		return nil, refusal
 	}
-	q := &request{Request: r.WithContext(context.WithoutCancel(r.Context())), body: body, keyed: key != ""}
+	q := &request{Request: r.WithContext(context.WithoutCancel(r.Context())), body: body, keyed: from.key != ""}
 	q.Body = io.NopCloser(bytes.NewReader(body))
-	g.identify(q, caller, key)
+	if err := g.digest(q); err != nil {
+		return nil, badRequest(fmt.Sprintf("The form %v.", err))
+	}
+	q.identify(from)
 	return q, nil
 }
 
-func (g *Guard) readBody(r *http.Request) ([]byte, *problem.Problem) {
+func (g *Guard) readBody(r *http.Request) ([]byte, *httpguard.Problem) {
 	if r.ContentLength > int64(g.maxBody) {
 		return nil, bodyTooLarge(int64(g.maxBody))
 	}
@@ -86,22 +100,43 @@ func (g *Guard) readBody(r *http.Request) ([]byte, *problem.Problem) {
 	return body, nil
 }
 
-// identify is part of the stored format: instances that disagree on it do not
-// recognise each other's requests.
-func (g *Guard) identify(q *request, caller, key string) {
+// digest and identify are part of the stored format: instances that disagree on
+// them do not recognise each other's requests.
+func (g *Guard) digest(q *request) error {
+	content, query := q.body, [][]byte{[]byte(q.URL.RawQuery)}
 	if g.fingerprint != nil {
-		q.payload = hash(canonical(g.fingerprint(q.withBody(), q.body)))
-	} else {
-		q.payload = hash(canonical(q.body), []byte(q.URL.RawQuery))
+		content, query = g.fingerprint(q.withBody(), q.body), nil
 	}
+	sum := func(parts ...[]byte) digest { return runonce.Hash(append(parts, query...)...) }
+	content, isJSON := canonicalJSON(content)
+	q.payload = sum(content)
+	q.essence = q.payload
+	if isJSON && len(g.ignored) > 0 {
+		q.essence = sum(without(content, g.ignored))
+	}
+	if isJSON || g.fingerprint != nil {
+		return nil
+	}
+	parts, err := formParts(q.Header, q.body)
+	if parts != nil {
+		q.essence = sum(parts...)
+	}
+	return err
+}
+
+// identify gives a request without a key an ID for its payload as well as for its
+// essence, since an instance that knows no essence looks only for the first.
+func (q *request) identify(from *sender) {
 	// A router may have cut a prefix off the URL, so the path as sent counts too.
 	sent, _, _ := strings.Cut(q.RequestURI, "?")
-	parts := [][]byte{[]byte(caller), []byte(q.Method), []byte(sent), []byte(q.URL.EscapedPath()), []byte(key)}
-	if !q.keyed {
-		parts = append(parts, q.payload[:])
+	parts := [][]byte{[]byte(from.caller), []byte(q.Method), []byte(sent), []byte(q.URL.EscapedPath()), []byte(from.key)}
+	if q.keyed {
+		q.ids = []string{runonce.Hash(parts...).String()}
+		return
 	}
-	id := hash(parts...)
-	q.id = hex.EncodeToString(id[:])
+	for _, content := range slices.Compact([]digest{q.essence, q.payload}) {
+		q.ids = append(q.ids, runonce.Hash(append(parts, content[:])...).String())
+	}
 }
 
 // withBody returns a copy with a reader of its own, so that a user's function
@@ -112,20 +147,10 @@ func (q *request) withBody() *http.Request {
 	return r
 }
 
-// hash puts each part's length before it, so that no two lists run together.
-func hash(parts ...[]byte) digest {
-	h := sha256.New()
-	for _, part := range parts {
-		h.Write(binary.AppendUvarint(nil, uint64(len(part))))
-		h.Write(part)
-	}
-	return digest(h.Sum(nil))
+func badRequest(detail string) *httpguard.Problem {
+	return &httpguard.Problem{Status: http.StatusBadRequest, Detail: detail}
 }
 
-func badRequest(detail string) *problem.Problem {
-	return &problem.Problem{Status: http.StatusBadRequest, Detail: detail}
-}
-
-func bodyTooLarge(limit int64) *problem.Problem {
-	return &problem.Problem{Status: http.StatusRequestEntityTooLarge, Detail: fmt.Sprintf("The request's body is over the limit of %d bytes.", limit)}
+func bodyTooLarge(limit int64) *httpguard.Problem {
+	return &httpguard.Problem{Status: http.StatusRequestEntityTooLarge, Detail: fmt.Sprintf("The request's body is over the limit of %d bytes.", limit)}
 }

@@ -9,14 +9,14 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"slices"
 	"strings"
 	"syscall"
 	"testing"
 	"time"
 
 	"github.com/baton/baton"
-	"github.com/baton/baton/internal/testserver"
+	"github.com/baton/baton/internal/testing/sqliteserver"
+	"github.com/baton/baton/internal/testing/testserver"
 	"github.com/baton/baton/sqlguard"
 	_ "github.com/baton/baton/store/sqlitestore"
 )
@@ -172,7 +172,7 @@ func (b buyer) want(text string) {
 // the first write only when the second has read too, or is held up.
 func overlap(style, second string, units int) func(*testing.T, *database) {
 	return func(t *testing.T, db *database) {
-		locks := testserver.SQLite(t)
+		locks := sqliteserver.Start(t)
 		a := startBuyer(t, db, locks, style, "read")
 		a.reach("read")
 		b := startBuyer(t, db, locks, style, "read")
@@ -206,7 +206,7 @@ func awaitWaiter(t *testing.T, locks *testserver.Store) {
 // second has bought.
 func overtaken(style, step, first string, units int) func(*testing.T, *database) {
 	return func(t *testing.T, db *database) {
-		locks := testserver.SQLite(t)
+		locks := sqliteserver.Start(t)
 		a := startBuyer(t, db, locks, style, step)
 		a.reach(step)
 		a.pause(locks)
@@ -223,7 +223,7 @@ func overtaken(style, step, first string, units int) func(*testing.T, *database)
 func pausedBehindTheFence(style string) func(*testing.T, *database) {
 	return func(t *testing.T, db *database) {
 		db.exec(t, db.Schema())
-		locks := testserver.SQLite(t)
+		locks := sqliteserver.Start(t)
 		a := startBuyer(t, db, locks, style, "read")
 		a.reach("read")
 		a.pause(locks)
@@ -232,9 +232,11 @@ func pausedBehindTheFence(style string) func(*testing.T, *database) {
 		db.awaitBlocked(t)
 		a.allow("read")
 		a.Resume()
-		results := []string{a.result(), b.result()}
-		if !slices.Contains(results, sold) || results[0] == results[1] {
-			t.Errorf("the buyers got %q, want one sale", results)
+		// The first may notice its loss during the commit, and then cannot know the outcome.
+		first, second := a.result(), b.result()
+		firstSold := (first == sold || strings.Contains(first, "may have taken effect")) && second == errSoldOut.Error()
+		if secondSold := first != sold && second == sold; !firstSold && !secondSold {
+			t.Errorf("the buyers got %q and %q, want one sale", first, second)
 		}
 		db.wantUnits(t, 1)
 	}

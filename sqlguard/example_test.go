@@ -65,6 +65,23 @@ func ExampleGuard_Fenced() {
 	// sold out
 }
 
+func ExampleGuard_Once() {
+	ctx, db := context.Background(), openShop()
+	defer func() { _ = db.Close() }()
+	messageID, body := "order-7", []byte("two phones")
+
+	guard := sqlguard.New(db, sqlguard.SQLite)
+	for range 2 {
+		result, replayed, err := guard.Once(ctx, messageID, body, func(ctx context.Context, tx *sql.Tx) ([]byte, error) {
+			return []byte("sold"), sellTwo(ctx, tx)
+		})
+		fmt.Println(string(result), replayed, err)
+	}
+	// Output:
+	// sold false <nil>
+	// sold true <nil>
+}
+
 // A token can come from another process, as BATON_TOKEN does from baton run.
 func ExampleGuard_Fence() {
 	ctx, db := context.Background(), openShop()
@@ -89,7 +106,7 @@ func ExampleGuard_Fence() {
 	fmt.Println(sell(33))
 	// Output:
 	// <nil>
-	// sqlguard: fence "stock/phone": stale hold: its token is 33, and 34 has been here
+	// sqlguard: fence "stock/phone": stale hold: its token is 33, and 34 has been here; if every holder is refused, the lock store was restored or replaced: stop all holders and run DELETE FROM baton_fences
 }
 
 func ExampleGuard_Pessimistic() {

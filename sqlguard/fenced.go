@@ -8,12 +8,7 @@ import (
 	"slices"
 
 	"github.com/baton/baton"
-	"github.com/baton/baton/driver"
-)
-
-const (
-	fenceFormat = 1 // also in each dialect's raise
-	maxName     = 512
+	"github.com/baton/baton/internal/holds"
 )
 
 // Fenced runs fn in a transaction on behalf of the exclusive holds on names,
@@ -31,24 +26,14 @@ func (g *Guard) Fenced(ctx context.Context, names []string, fn TxFunc) error {
 	if err != nil {
 		return err
 	}
-	noTable := false
-	fence := func(ctx context.Context, tx *sql.Tx) error {
+	return g.transactOn(ctx, g.dialect.Fences, func(ctx context.Context, tx *sql.Tx) error {
 		for i, name := range names {
-			current, err := g.raise(ctx, tx, name, tokens[i])
-			noTable = err != nil && g.dialect.noTable(err)
-			if err := current.admit(name, tokens[i], err); err != nil {
+			if err := g.dialect.Raise(ctx, session{tx}, name, tokens[i]); err != nil {
 				return err
 			}
 		}
 		return nil
-	}
-	if err := g.transact(ctx, fence, fn); !noTable {
-		return err
-	}
-	if _, err := g.db.ExecContext(ctx, g.dialect.create); err != nil {
-		return createError(err)
-	}
-	return g.transact(ctx, fence, fn)
+	}, fn)
 }
 
 func heldTokens(ctx context.Context, names []string) ([]int64, error) {
@@ -60,6 +45,10 @@ func heldTokens(ctx context.Context, names []string) ([]int64, error) {
 		lock := baton.Held(ctx, name)
 		if lock == nil {
 			return nil, invalid("context: it carries no hold on %q; pass that of Do's function, or Lock.Context()", name)
+		}
+		if holds.Ambiguous(ctx, name) {
+			return nil, invalid("context: it is ambiguous, with holds on %q from two Lockers, whose tokens cannot be compared; "+
+				"use two names, or give Fence the token of one", name)
 		}
 		if !lock.Exclusive() {
 			return nil, invalid("hold on %q: it is shared or counted, and only an exclusive hold fences", name)
@@ -82,64 +71,24 @@ func heldTokens(ctx context.Context, names []string) ([]int64, error) {
 // order, and roll back after any error. On MySQL, making the fence table on
 // first use takes a second connection from the pool.
 func (g *Guard) Fence(ctx context.Context, tx *sql.Tx, name string, token int64) error {
+	return g.FenceIn(ctx, tx, name, token)
+}
+
+// FenceIn is [Guard.Fence] in a transaction of a library such as GORM or sqlx.
+// The transaction must be on the Guard's database.
+func (g *Guard) FenceIn(ctx context.Context, tx Querier, name string, token int64) error {
 	switch {
 	case g.err != nil:
 		return g.err
-	case name == "" || len(name) > maxName:
-		return invalid("lock name: it has %d bytes, and must have 1 to %d", len(name), maxName)
-	case token <= 0:
-		return invalid("token %d for %q: a hold's token is above zero", token, name)
+	case tx == nil || tx == Querier((*sql.Tx)(nil)):
+		return invalid("transaction: nil")
+	case isPool(tx):
+		return invalid("transaction: %T is a pool; begin a transaction, and fence and write in that", tx)
 	}
-	// Look for the table by using it, where the transaction survives that. In
-	// SQLite, one that begins with a read cannot wait for its turn to write.
-	if !g.dialect.errorsAbort {
-		if current, err := g.raise(ctx, tx, name, token); err == nil || !g.dialect.noTable(err) {
-			return current.admit(name, token, err)
-		}
-	}
-	exec := tx.ExecContext
-	if g.dialect.createCommits {
-		exec = g.db.ExecContext
-	}
-	if _, err := exec(ctx, g.dialect.create); err != nil {
-		return createError(err)
-	}
-	current, err := g.raise(ctx, tx, name, token)
-	return current.admit(name, token, err)
+	return g.dialect.Fence(ctx, session{tx}, session{g.db}, name, token)
 }
 
 // Schema returns the statement that makes the fence table, baton_fences. The
 // Guard makes it on first use; a role that may not needs it made beforehand, and
 // the rights SELECT, INSERT and UPDATE on it.
-func (g *Guard) Schema() string { return g.dialect.schema }
-
-func createError(err error) error {
-	return fmt.Errorf("sqlguard: create table baton_fences (a DBA can do so from Guard.Schema): %w", err)
-}
-
-// A fenceRow is what the fence table has for one name.
-type fenceRow struct{ token, format int64 }
-
-func (g *Guard) raise(ctx context.Context, tx *sql.Tx, name string, token int64) (row fenceRow, err error) {
-	if g.dialect.read == "" {
-		err = tx.QueryRowContext(ctx, g.dialect.raise, []byte(name), token).Scan(&row.token, &row.format)
-	} else if _, err = tx.ExecContext(ctx, g.dialect.raise, []byte(name), token); err == nil {
-		err = tx.QueryRowContext(ctx, g.dialect.read, []byte(name)).Scan(&row.token, &row.format)
-	}
-	return row, err
-}
-
-// admit judges a token by the results of raise.
-func (row fenceRow) admit(name string, token int64, err error) error {
-	switch {
-	case err != nil:
-	case row.format != fenceFormat:
-		err = fmt.Errorf("%w: its row in baton_fences has format %d, and this version of baton knows %d",
-			driver.ErrRefused, row.format, fenceFormat)
-	case row.token > token:
-		err = fmt.Errorf("%w: its token is %d, and %d has been here", ErrStale, token, row.token)
-	default:
-		return nil
-	}
-	return fmt.Errorf("sqlguard: fence %q: %w", name, err)
-}
+func (g *Guard) Schema() string { return g.dialect.Fences.Schema }

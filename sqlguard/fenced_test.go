@@ -9,6 +9,8 @@ import (
 	"fmt"
 	"math"
 	"net/url"
+	"os"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -58,6 +60,47 @@ func fenceRollsBack(t *testing.T, db *database) {
 	db.wantUnits(t, 3)
 }
 
+func fenceInTakesAnyTransaction(t *testing.T, db *database) {
+	wantError(t, db.FenceIn(t.Context(), db.DB, "a", 9), driver.ErrInvalid)
+	tx, err := db.Begin()
+	must(t, err)
+	must(t, db.FenceIn(t.Context(), struct{ sqlguard.Querier }{tx}, "a", 5))
+	must(t, tx.Commit())
+	wantError(t, db.fence(t.Context(), "a", 4), sqlguard.ErrStale)
+}
+
+// A service in another language runs the manual's statements.
+func manualsSQLIsTheSameFence(t *testing.T, db *database) {
+	page, err := os.ReadFile("../docs/sqlguard.md")
+	must(t, err)
+	heading := map[sqlguard.Dialect]string{sqlguard.Postgres: "PostgreSQL", sqlguard.MySQL: "MySQL", sqlguard.SQLite: "SQLite"}[db.dialect]
+	_, block, _ := strings.Cut(string(page), "```sql\n-- "+heading+"\n")
+	block, _, _ = strings.Cut(block, ";\n```")
+	statements := strings.Split(block, ";\n")
+	if got, want := strings.Fields(statements[0]+";"), strings.Fields(db.Schema()); !slices.Equal(got, want) {
+		t.Fatalf("the manual makes the table with %s, want %s", got, want)
+	}
+	db.exec(t, statements[0])
+	passes := func(token int64) bool {
+		var greatest, format int64
+		for i, statement := range statements[1:] {
+			args := []any{"订单", token}[:strings.Count(statement, "?")+strings.Count(statement, "$")]
+			if i < len(statements)-2 {
+				_, err = db.Exec(statement, args...)
+			} else {
+				err = db.QueryRow(statement, args...).Scan(&greatest, &format)
+			}
+			must(t, err)
+		}
+		return greatest == token && format == 1
+	}
+	must(t, db.fence(t.Context(), "订单", 5))
+	if got := fmt.Sprint(passes(4), passes(5), passes(7)); got != "false true true" {
+		t.Errorf("after token 5, tokens 4, 5 and 7 pass: %s", got)
+	}
+	wantError(t, db.fence(t.Context(), "订单", 6), sqlguard.ErrStale)
+}
+
 func fenceRefusesAnUnknownFormat(t *testing.T, db *database) {
 	must(t, db.fence(t.Context(), "a", 1))
 	db.exec(t, "UPDATE baton_fences SET format = 2")
@@ -71,15 +114,16 @@ func fencedRefusesABrokenHolder(t *testing.T, db *database) {
 	store := memstore.New()
 	first, second := newLocker(t, store), newLocker(t, store)
 	names := []string{"b", "a", "b"}
-	must(t, first.DoAll(t.Context(), names, func(ctx context.Context) error {
+	wantError(t, first.DoAll(t.Context(), names, func(ctx context.Context) error {
 		must(t, db.Fenced(ctx, names, takeOne))
 		must(t, second.Break(t.Context(), "b"))
 		must(t, db.Fenced(hold(t, second, "b"), []string{"b"}, takeOne))
 
 		must(t, baton.Held(ctx, "b").Err()) // so only the table can refuse it
 		wantError(t, db.Fenced(ctx, names, never(t)), sqlguard.ErrStale, baton.ErrLost)
-		return db.Fenced(ctx, []string{"a"}, takeOne)
-	}))
+		must(t, db.Fenced(ctx, []string{"a"}, takeOne))
+		return nil
+	}), baton.ErrLost) // the release reveals it
 	db.wantUnits(t, 0)
 }
 
@@ -92,6 +136,36 @@ func fencedRollsBackOnLoss(t *testing.T, db *database) {
 	}), baton.ErrLost)
 	db.wantUnits(t, 3)
 	wantError(t, db.Fenced(ctx, []string{"a"}, never(t)), sqlguard.ErrStale)
+}
+
+func fencedRefusesHoldsFromTwoLockers(t *testing.T, db *database) {
+	outer, inner := newLocker(t, memstore.New()), newLocker(t, memstore.New())
+	ctx := hold(t, outer, "a")
+	must(t, inner.DoAll(ctx, []string{"a", "b"}, func(ctx context.Context) error {
+		wantError(t, db.Fenced(ctx, []string{"a"}, never(t)), driver.ErrInvalid)
+		return db.Fenced(ctx, []string{"b"}, takeOne)
+	}))
+	must(t, outer.Do(ctx, "a", func(ctx context.Context) error { return db.Fenced(ctx, []string{"a"}, takeOne) }))
+
+	unlocked, err := inner.Lock(ctx, "a")
+	must(t, err)
+	must(t, unlocked.Unlock(ctx))
+	must(t, db.Fenced(context.WithoutCancel(unlocked.Context()), []string{"a"}, takeOne))
+	db.wantUnits(t, 0)
+}
+
+// A lock store that was restored from a backup hands out old tokens again.
+func staleErrorSaysHowToReset(t *testing.T, db *database) {
+	must(t, db.fence(t.Context(), "a", math.MaxInt64))
+	ctx := hold(t, newLocker(t, memstore.New()), "a")
+	err := db.Fenced(ctx, []string{"a"}, never(t))
+	wantError(t, err, sqlguard.ErrStale)
+	_, remedy, found := strings.Cut(fmt.Sprint(err), "stop all holders and run ")
+	if !found {
+		t.Fatalf("the error names no remedy: %v", err)
+	}
+	db.exec(t, remedy)
+	must(t, db.Fenced(ctx, []string{"a"}, takeOne))
 }
 
 func fencedStartsOnAPoolOfOne(t *testing.T, db *database) {
@@ -147,6 +221,13 @@ func roleWithoutCreate(t *testing.T, dba *database) {
 	must(t, app.Fenced(ctx, []string{"a"}, takeOne))
 	must(t, app.fence(ctx, "b", 1))
 	dba.wantUnits(t, 2)
+
+	if _, _, err := app.Once(ctx, "k", nil, sell("")); err == nil || !strings.Contains(err.Error(), "baton_results") {
+		t.Errorf("got error %v, want one that names the table", err)
+	}
+	dba.exec(t, app.OnceSchema())
+	dba.exec(t, "GRANT SELECT, INSERT, UPDATE, DELETE ON baton_results TO "+role)
+	deliver(t, app.Guard, "k", sell("sold"), "sold", false, nil)
 }
 
 func TestBadArgumentsAreRefusedBeforeAnyRequest(t *testing.T) {
@@ -160,9 +241,11 @@ func TestBadArgumentsAreRefusedBeforeAnyRequest(t *testing.T) {
 		"disowned":     db.Fenced(baton.Disown(ctx), []string{"a"}, never(t)),
 		"shared":       db.Fenced(hold(t, locker, "s", baton.Shared()), []string{"s"}, never(t)),
 		"counted":      db.Fenced(hold(t, locker, "c", baton.Limit(2)), []string{"c"}, never(t)),
-		"empty name":   db.Fence(ctx, nil, "", 1),
-		"long name":    db.Fence(ctx, nil, strings.Repeat("x", 513), 1),
-		"zero token":   db.Fence(ctx, nil, "a", 0),
+		"empty name":   db.Fence(ctx, new(sql.Tx), "", 1),
+		"long name":    db.Fence(ctx, new(sql.Tx), strings.Repeat("x", 513), 1),
+		"zero token":   db.Fence(ctx, new(sql.Tx), "a", 0),
+		"no tx":        db.Fence(ctx, nil, "a", 1),
+		"no querier":   db.FenceIn(ctx, nil, "a", 1),
 		"no rows":      db.Pessimistic(ctx, nil, never(t)),
 		"no table":     db.Pessimistic(ctx, []sqlguard.Row{{Column: "id"}}, never(t)),
 		"NUL":          db.Pessimistic(ctx, []sqlguard.Row{{Table: "stock", Column: "id\x00"}}, never(t)),

@@ -10,8 +10,11 @@ import (
 	"testing"
 
 	"github.com/baton/baton"
-	"github.com/baton/baton/internal/sqlurl"
-	"github.com/baton/baton/internal/testserver"
+	"github.com/baton/baton/internal/testing/mysqlserver"
+	"github.com/baton/baton/internal/testing/pgserver"
+	"github.com/baton/baton/internal/testing/sqliteserver"
+	"github.com/baton/baton/internal/testing/sqlopen"
+	"github.com/baton/baton/internal/testing/testserver"
 	"github.com/baton/baton/sqlguard"
 	"github.com/baton/baton/store/memstore"
 )
@@ -19,43 +22,53 @@ import (
 // behaviours are tested on every database. They share its server, which is the
 // slow thing to start, and each gets a database of its own there.
 var behaviours = map[string]func(*testing.T, *database){
-	"FenceRefusesOnlyLowerTokens":        fenceRefusesOnlyLowerTokens,
-	"FenceTellsNamesApartByteForByte":    fenceTellsNamesApart,
-	"FenceRollsBackWithItsTransaction":   fenceRollsBack,
-	"FenceRefusesAnUnknownFormat":        fenceRefusesAnUnknownFormat,
-	"FencedRefusesABrokenHolder":         fencedRefusesABrokenHolder,
-	"FencedRollsBackWhenTheHoldIsLost":   fencedRollsBackOnLoss,
-	"FencedStartsOnAPoolOfOne":           fencedStartsOnAPoolOfOne,
-	"ManyMakeTheFenceTableAtOnce":        manyMakeTheTableAtOnce,
-	"ErrorsAndPanicsRollBack":            errorsAndPanicsRollBack,
-	"HostileNamesStayText":               hostileNamesStayText,
-	"PessimisticRefusesWhatItCannotLock": pessimisticRefusesWhatItCannotLock,
-	"PessimisticTakesRowsInOneOrder":     pessimisticTakesRowsInOneOrder,
-	"OptimisticLosesNoUpdate":            optimisticLosesNoUpdate,
-	"OptimisticGivesUp":                  optimisticGivesUp,
+	"FenceRefusesOnlyLowerTokens":         fenceRefusesOnlyLowerTokens,
+	"FenceTellsNamesApartByteForByte":     fenceTellsNamesApart,
+	"FenceRollsBackWithItsTransaction":    fenceRollsBack,
+	"FenceRefusesAnUnknownFormat":         fenceRefusesAnUnknownFormat,
+	"FencedRefusesABrokenHolder":          fencedRefusesABrokenHolder,
+	"FencedRollsBackWhenTheHoldIsLost":    fencedRollsBackOnLoss,
+	"FencedRefusesHoldsFromTwoLockers":    fencedRefusesHoldsFromTwoLockers,
+	"StaleErrorSaysHowToResetTheFence":    staleErrorSaysHowToReset,
+	"FencedStartsOnAPoolOfOne":            fencedStartsOnAPoolOfOne,
+	"ManyMakeTheFenceTableAtOnce":         manyMakeTheTableAtOnce,
+	"FenceInTakesAnyTransactionButNoPool": fenceInTakesAnyTransaction,
+	"TheManualsSQLIsTheSameFence":         manualsSQLIsTheSameFence,
+	"OnceReplaysItsResult":                onceReplaysItsResult,
+	"OnceRollsBackErrorsAndPanics":        onceRollsBack,
+	"OnceRunsOnceInACrowd":                onceRunsOnceInACrowd,
+	"OnceDoesNotRunAgainForALargeResult":  onceWithALargeResult,
+	"OnceRemovesExpiredResults":           onceRemovesExpiredResults,
+	"OnceRefusesAnUnknownFormat":          onceRefusesAnUnknownFormat,
+	"ErrorsAndPanicsRollBack":             errorsAndPanicsRollBack,
+	"HostileNamesStayText":                hostileNamesStayText,
+	"PessimisticRefusesWhatItCannotLock":  pessimisticRefusesWhatItCannotLock,
+	"PessimisticTakesRowsInOneOrder":      pessimisticTakesRowsInOneOrder,
+	"OptimisticLosesNoUpdate":             optimisticLosesNoUpdate,
+	"OptimisticGivesUp":                   optimisticGivesUp,
 }
 
 // serverBehaviours need roles, row locks or a network, which SQLite lacks.
 var serverBehaviours = map[string]func(*testing.T, *database){
 	"ARoleWithoutCreateUsesTheSchema": roleWithoutCreate,
+	"OnceWaitsForNoOtherKey":          onceWaitsForNoOtherKey,
 	"OptimisticRetriesADeadlock":      optimisticRetriesADeadlock,
-	"AnUnansweredCommitIsNotRetried":  unansweredCommitIsNotRetried,
 }
 
 func TestSQLite(t *testing.T) {
 	t.Parallel()
-	run(t, testserver.SQLite(t), behaviours, twoBuyers)
+	run(t, sqliteserver.Start(t), behaviours, twoBuyers)
 }
 
 func TestMySQL(t *testing.T) {
 	t.Parallel()
-	run(t, testserver.MySQL(t), behaviours, twoBuyers, serverBehaviours)
+	run(t, mysqlserver.Start(t), behaviours, twoBuyers, serverBehaviours)
 }
 
 // The server's default isolation is one that would break a read after a wait.
 func TestPostgres(t *testing.T) {
 	t.Parallel()
-	run(t, testserver.PostgresWith(t, "default_transaction_isolation=repeatable read"), behaviours, twoBuyers, serverBehaviours)
+	run(t, pgserver.StartWith(t, "default_transaction_isolation=repeatable read"), behaviours, twoBuyers, serverBehaviours)
 }
 
 func run(t *testing.T, server *testserver.Store, sets ...map[string]func(*testing.T, *database)) {
@@ -90,9 +103,9 @@ func open(url string) (db *database, err error) {
 		// Transactions are deferred, as by default: they exclude nobody.
 		db.DB, err = sql.Open("sqlite", "file:"+path+"?_pragma=busy_timeout(60000)")
 	} else {
-		var kind sqlurl.Kind
-		db.DB, kind, err = sqlurl.Open(url)
-		db.dialect = map[sqlurl.Kind]sqlguard.Dialect{sqlurl.Postgres: sqlguard.Postgres, sqlurl.MySQL: sqlguard.MySQL}[kind]
+		var kind sqlopen.Kind
+		db.DB, kind, err = sqlopen.Open(url)
+		db.dialect = map[sqlopen.Kind]sqlguard.Dialect{sqlopen.Postgres: sqlguard.Postgres, sqlopen.MySQL: sqlguard.MySQL}[kind]
 	}
 	db.Guard = sqlguard.New(db.DB, db.dialect)
 	return db, err

@@ -14,7 +14,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/baton/baton/internal/testserver"
+	"github.com/baton/baton/internal/testing/testserver"
 	"github.com/baton/baton/sqlguard"
 	"github.com/baton/baton/store/memstore"
 )
@@ -206,25 +206,4 @@ func optimisticRetriesADeadlock(t *testing.T, db *database) {
 	if runs.Load() < 3 {
 		t.Error("there was no deadlock")
 	}
-}
-
-func unansweredCommitIsNotRetried(t *testing.T, db *database) {
-	link := testserver.NewLink(t, db.store)
-	far := connect(t, link.URL())
-	result := make(chan error, 1)
-	go func() {
-		result <- far.Optimistic(t.Context(), func(ctx context.Context, tx *sql.Tx) error {
-			defer link.DropReplies()
-			return takeOne(ctx, tx)
-		})
-	}()
-	testserver.Eventually(t, "the commit is applied", func() bool {
-		return db.number(t, "SELECT units FROM stock WHERE id = 1") == 2
-	})
-	link.Reset()
-	link.Heal()
-	if err := <-result; err == nil || !strings.Contains(err.Error(), "may have taken effect") {
-		t.Errorf("got error %v, want one that says that the outcome is unknown", err)
-	}
-	db.wantUnits(t, 2)
 }

@@ -4,6 +4,7 @@
 // [Guard.Fenced] goes with a baton lock in any store, and refuses a holder whose
 // successor has been there. [Guard.Pessimistic] and [Guard.Optimistic] need no
 // lock: the first locks rows, and the second retries when a version has changed.
+// [Guard.Once] runs a transaction once for each key, however often it is asked.
 //
 // The package imports no database driver; it works on the program's own pool.
 package sqlguard
@@ -16,24 +17,18 @@ import (
 	"math/rand/v2"
 	"time"
 
-	"github.com/baton/baton"
-	"github.com/baton/baton/driver"
+	"github.com/baton/baton/sqlguard/internal/guardsql"
 )
 
-// Match these with [errors.Is]. A bad argument matches [driver.ErrInvalid].
+// Match these with [errors.Is]. A bad argument matches baton.ErrInvalid.
 var (
 	// ErrStale means that a hold is over, so its transaction was refused. It
-	// also matches [baton.ErrLost].
-	ErrStale error = staleError{}
+	// also matches baton.ErrLost.
+	ErrStale = guardsql.ErrStale
 	// ErrConflict means that another transaction got in the way, and that this
 	// one was rolled back or must be.
 	ErrConflict = errors.New("conflict with another transaction")
 )
-
-type staleError struct{}
-
-func (staleError) Error() string { return "stale hold" }
-func (staleError) Unwrap() error { return baton.ErrLost }
 
 const (
 	maxAttempts = 32
@@ -51,15 +46,16 @@ type TxFunc = func(context.Context, *sql.Tx) error
 type Guard struct {
 	db      *sql.DB
 	dialect dialect
+	keep    time.Duration
 	err     error // what is wrong with New's arguments
 }
 
 // New returns a Guard that borrows db and never closes it. It makes no request.
 // If db is nil or the dialect unknown, every call of the Guard says so.
 func New(db *sql.DB, d Dialect) *Guard {
-	g := &Guard{db: db, dialect: dialects[d]}
+	g := &Guard{db: db, dialect: dialects[d], keep: guardsql.DefaultKeep}
 	switch {
-	case g.dialect.schema == "":
+	case g.dialect.Fences.Schema == "":
 		g.err = invalid("dialect %d: use Postgres, MySQL or SQLite", d)
 	case db == nil:
 		g.err = invalid("database: nil")
@@ -67,8 +63,23 @@ func New(db *sql.DB, d Dialect) *Guard {
 	return g
 }
 
-func invalid(format string, args ...any) error {
-	return fmt.Errorf("sqlguard: %w %s", driver.ErrInvalid, fmt.Sprintf(format, args...))
+var invalid = guardsql.Invalid
+
+// transactOn is transact that makes the table if first finds it missing.
+func (g *Guard) transactOn(ctx context.Context, table guardsql.Table, first, fn TxFunc) error {
+	noTable := false
+	watched := func(ctx context.Context, tx *sql.Tx) error {
+		err := first(ctx, tx)
+		noTable = errors.Is(err, guardsql.ErrNoTable)
+		return err
+	}
+	if err := g.transact(ctx, watched, fn); !noTable {
+		return err
+	}
+	if err := table.Create(ctx, session{g.db}); err != nil {
+		return err
+	}
+	return g.transact(ctx, first, fn)
 }
 
 // transact runs first and then fn in one transaction. If first meets a conflict,

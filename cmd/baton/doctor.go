@@ -10,13 +10,15 @@ import (
 
 	"github.com/baton/baton"
 	"github.com/baton/baton/driver"
+	"github.com/baton/baton/internal/rawurl"
 	"github.com/spf13/cobra"
 )
 
 // A diagnosis is what "baton doctor" prints.
 type diagnosis struct {
-	Store     string          `json:"store"` // the scheme alone: the rest may be secret
-	OK        bool            `json:"ok"`
+	Store     string          `json:"store"`   // the scheme alone: the rest may be secret
+	OK        bool            `json:"ok"`      // locking works
+	Verdict   driver.Verdict  `json:"verdict"` // the worst of all steps and findings
 	Steps     []step          `json:"steps"`
 	RoundTrip float64         `json:"round_trip_ms"`
 	Features  map[string]bool `json:"features"`
@@ -37,7 +39,9 @@ type finding struct {
 	Fix     string         `json:"fix,omitempty"`
 }
 
-var featureNames = []string{"fair", "shared", "counted", "min_hold", "responses"}
+const failed driver.Verdict = "failed"
+
+var featureNames = []string{"fair", "shared", "counted", "min_hold", "responses", "handles", "strict_release"}
 
 func newDoctor() *cobra.Command {
 	var asJSON bool
@@ -46,6 +50,7 @@ func newDoctor() *cobra.Command {
 		Short: "Check that a store locks, and how safely it is set up",
 		Long: `Connect, lock, renew, hand over and unlock, on a name of its own. Then show the
 round-trip time, what the store supports, and each risk with its fix.
+The last line says "ok" only if every check does.
 
 The exit code is 0 if locking works, whatever the risks.`,
 		Example: `  baton doctor --store redis://localhost:6379
@@ -56,6 +61,7 @@ The exit code is 0 if locking works, whatever the risks.`,
 			d := &diagnosis{Features: map[string]bool{}, Findings: []finding{}}
 			failure := d.examine(cmd)
 			d.OK = failure == nil
+			d.Verdict, _ = d.overall()
 			show := d.print
 			if asJSON {
 				show = func(w io.Writer) error { return printJSON(w, d) }
@@ -81,7 +87,7 @@ func (d *diagnosis) examine(cmd *cobra.Command) error {
 		if err := p.connect(ctx, store); err != nil {
 			return err
 		}
-		d.Store, _, _ = strings.Cut(strings.ToLower(store), ":")
+		d.Store = rawurl.Split(store).Scheme
 		return nil
 	})
 	if err != nil {
@@ -109,7 +115,7 @@ func (d *diagnosis) step(ctx context.Context, name string, do func(context.Conte
 	err := do(ctx)
 	s := step{Name: name, OK: err == nil, Took: milliseconds(time.Since(began))}
 	if err != nil {
-		s.Error = strings.TrimPrefix(err.Error(), "baton: ")
+		s.Error = messageOf(err)
 	}
 	d.Steps = append(d.Steps, s)
 	return err
@@ -119,7 +125,7 @@ func (d *diagnosis) inspect(ctx context.Context, locker *baton.Locker) {
 	store := locker.Driver()
 	f := store.Features()
 	_, responses := store.(driver.Responses)
-	for i, has := range []bool{f.Fair, f.Shared, f.Counted, f.MinHold, responses} {
+	for i, has := range []bool{f.Fair, f.Shared, f.Counted, f.MinHold, responses, f.Handles, f.StrictRelease} {
 		d.Features[featureNames[i]] = has
 	}
 	if examiner, ok := store.(driver.Examiner); ok {
@@ -164,7 +170,25 @@ func (d *diagnosis) print(w io.Writer) error {
 			row("", "", "fix: "+f.Fix)
 		}
 	}
+	verdict, reason := d.overall()
+	row(verdict, "overall", reason)
 	return table.Flush()
+}
+
+func (d *diagnosis) overall() (_ driver.Verdict, reason string) {
+	checks := map[driver.Verdict][]string{}
+	for _, f := range d.Findings {
+		checks[f.Verdict] = append(checks[f.Verdict], f.Check)
+	}
+	switch {
+	case !d.OK:
+		return failed, "locking does not work"
+	case checks[driver.Risk] != nil:
+		return driver.Risk, "locking works, but with risks: " + strings.Join(checks[driver.Risk], ", ")
+	case checks[driver.Unknown] != nil:
+		return driver.Unknown, "locking works, but these could not be checked: " + strings.Join(checks[driver.Unknown], ", ")
+	}
+	return driver.OK, "locking works, and no check found a risk"
 }
 
 func milliseconds(d time.Duration) float64 { return float64(d.Nanoseconds()) / 1e6 }

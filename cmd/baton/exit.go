@@ -7,7 +7,6 @@ import (
 	"strings"
 
 	"github.com/baton/baton"
-	"github.com/baton/baton/driver"
 	"github.com/spf13/cobra"
 )
 
@@ -51,7 +50,7 @@ func action(do func(*cobra.Command, []string) error) func(*cobra.Command, []stri
 			return err
 		case errors.Is(err, baton.ErrLost):
 			return &exitError{exitLost, err}
-		case errors.Is(err, driver.ErrInvalid), errors.Is(err, errors.ErrUnsupported):
+		case errors.Is(err, baton.ErrInvalid), errors.Is(err, errors.ErrUnsupported):
 			return &exitError{exitUsage, err}
 		}
 		return &exitError{exitUnavailable, err}
@@ -72,5 +71,8 @@ func report(err error) int {
 
 // warn writes one line to stderr.
 func warn(message string) {
-	fmt.Fprintln(os.Stderr, "baton:", oneLine(strings.TrimPrefix(message, "baton: ")))
+	fmt.Fprintln(os.Stderr, "baton:", oneLine(hideSecrets(strings.TrimPrefix(message, "baton: "))))
 }
+
+// messageOf is the text of an error for a JSON field.
+func messageOf(err error) string { return hideSecrets(strings.TrimPrefix(err.Error(), "baton: ")) }

@@ -2,154 +2,76 @@ package main
 
 import (
 	"context"
-	"fmt"
+	"errors"
 	"slices"
-	"time"
 
-	"github.com/baton/baton"
-	"github.com/baton/baton/internal/nest"
-	"github.com/baton/baton/internal/watchdog"
+	"github.com/baton/baton/cmd/baton/internal/nestedrun"
 )
 
-// A hold is the right to run the command: a lock, or that of an enclosing run.
+// A hold is the right to do the work: the locks on all of its names, whether
+// they were taken, attached, or are those of an enclosing run.
 type hold struct {
-	name    string
-	token   int64
-	ctx     context.Context        // ends when it is lost, with the reason
-	env     []string               // what nested runs need
-	drain   func() <-chan struct{} // closed when no nested run uses it
-	release func() error
+	tokens map[string]int64
+	ctx    context.Context // ends when any part is lost, with the reason
+	lose   context.CancelCauseFunc
+
+	guests []*nestedrun.Guest // the parts that enclosing runs hold
+	hosts  []*nestedrun.Host  // where nested runs find this one
+
+	undo []func(succeeded bool) error // one for each part, in the order of taking
 }
 
-func (r *runner) acquire(ctx context.Context) (*hold, error) {
-	outer, err := r.enclosing(ctx)
-	switch {
-	case err != nil:
-		return nil, err
-	case outer != nil:
-		return r.reenter(outer)
-	}
-	return r.lock(ctx)
+func newHold() *hold {
+	h := &hold{tokens: map[string]int64{}}
+	h.ctx, h.lose = context.WithCancelCause(context.Background())
+	return h
 }
 
-// connect returns when ctx ends, although a store's client may not. The attempt
-// then ends with the process, having claimed nothing.
-func (r *runner) connect(ctx context.Context) error {
-	if r.locker != nil {
-		return nil
-	}
-	var locker *baton.Locker
-	done := make(chan error, 1)
+// add makes the hold depend on a part that is lost when ctx ends.
+func (h *hold) add(ctx context.Context, undo func(succeeded bool) error) {
+	stop := context.AfterFunc(ctx, func() { h.lose(context.Cause(ctx)) })
+	h.undo = append(h.undo, func(succeeded bool) error {
+		stop()
+		return undo(succeeded)
+	})
+}
+
+// A scope is a call such as DoAll, which holds something while work runs.
+type scope func(ctx context.Context, work func(context.Context) (succeeded bool)) error
+
+// enter keeps a scope open until the hold is released, and returns the context
+// of its work. That is nil if the scope ended without calling it. ctx bounds the
+// entering only.
+func (h *hold) enter(ctx context.Context, s scope) (context.Context, error) {
+	call, cancel := context.WithCancel(context.WithoutCancel(ctx))
+	defer context.AfterFunc(ctx, cancel)()
+	entered, result, done := make(chan context.Context), make(chan bool), make(chan error)
 	go func() {
-		var err error
-		locker, err = open(ctx, r.store, r.defaults()...)
-		done <- err
+		defer cancel()
+		done <- s(call, func(inside context.Context) bool {
+			entered <- inside
+			return <-result
+		})
 	}()
 	select {
 	case err := <-done:
-		r.locker = locker
-		return err
-	case <-ctx.Done():
-		return ctx.Err()
-	}
-}
-
-func (r *runner) lock(ctx context.Context) (*hold, error) {
-	if err := r.connect(ctx); err != nil {
 		return nil, err
+	case inside := <-entered:
+		h.add(inside, func(succeeded bool) error {
+			if h.ctx.Err() != nil {
+				cancel() // after a loss, the store's answer is not worth a wait
+			}
+			result <- succeeded
+			return <-done
+		})
+		return inside, nil
 	}
-	host, err := nest.Listen()
-	if err != nil {
-		return nil, &exitError{exitCannotRun, err}
-	}
-	line := showWaiting(ctx, r.locker, r.name)
-	lock, err := r.locker.Lock(ctx, r.name, append(r.options(), baton.Observe(func(_ context.Context, e baton.Event) {
-		switch e.Kind {
-		case baton.EventQueued:
-			line.token.Store(e.Token)
-		case baton.EventGranted, baton.EventRenewed:
-			r.dog.Extend(e.Until)
-		}
-	}))...)
-	line.stop()
-	if err != nil {
-		host.Close()
-		return nil, err
-	}
-	host.Offer(lock.Context(), nest.Hold{Store: nest.Fingerprint(r.store), Name: r.name, Mode: r.mode(), Token: lock.Token(), Owner: r.owner})
-	return &hold{
-		name: r.name, token: lock.Token(), ctx: lock.Context(), env: []string{host.Env()}, drain: host.Drain,
-		release: func() error {
-			host.Close()
-			// Locker.Close goes on trying for a while after this.
-			ctx, cancel := context.WithTimeout(context.Background(), time.Second)
-			defer cancel()
-			return lock.Unlock(ctx)
-		},
-	}, nil
 }
 
-// enclosing returns the run that this one is nested in and that holds the same
-// name in the same store, or nil.
-func (r *runner) enclosing(ctx context.Context) (outer *nest.Guest, err error) {
-	for _, guest := range nest.Join(ctx, r.name) {
-		same := false
-		if outer == nil && err == nil {
-			same, err = r.sameStore(ctx, guest.Hold)
-		}
-		if same {
-			outer = guest
-		} else {
-			guest.Leave()
-		}
+// release gives up every part, the last one first.
+func (h *hold) release(succeeded bool) (err error) {
+	for _, undo := range slices.Backward(h.undo) {
+		err = errors.Join(err, undo(succeeded))
 	}
-	return outer, err
-}
-
-// sameStore asks the store if the URLs differ, since one store has many.
-func (r *runner) sameStore(ctx context.Context, h nest.Hold) (bool, error) {
-	if h.Store == nest.Fingerprint(r.store) {
-		return true, nil
-	}
-	if err := r.connect(ctx); err != nil {
-		return false, err
-	}
-	claims, err := r.locker.List(ctx, r.name)
-	return slices.ContainsFunc(claims, func(c baton.Claim) bool {
-		return c.Name == h.Name && c.Token == h.Token && c.Owner == h.Owner
-	}), err
-}
-
-func (r *runner) reenter(outer *nest.Guest) (*hold, error) {
-	lost := fmt.Errorf("lock %q: %w by the enclosing run", r.name, baton.ErrLost)
-	if outer.Lost {
-		outer.Leave()
-		return nil, lost
-	}
-	if outer.Mode != "exclusive" && outer.Mode != r.mode() {
-		outer.Leave()
-		return nil, usagef("lock %q: the enclosing run holds it as %s, so waiting for it as %s would never end", r.name, outer.Mode, r.mode())
-	}
-	// If this process is killed, the hold must last until the command is dead.
-	// That takes a watchdog that has inherited the connection.
-	dog, err := watchdog.Start(r.grace, outer.Conn())
-	if err != nil {
-		outer.Leave()
-		return nil, &exitError{exitCannotRun, err}
-	}
-	r.dog.Close()
-	r.dog = dog
-	ctx, cancel := context.WithCancelCause(context.Background())
-	go func() {
-		outer.Wait()
-		cancel(lost)
-	}()
-	r.dog.Extend(time.Now().AddDate(100, 0, 0)) // the enclosing run's watchdog keeps the deadline
-	unused := make(chan struct{})               // runs nested in this one are the enclosing run's guests
-	close(unused)
-	return &hold{
-		name: r.name, token: outer.Token, ctx: ctx,
-		drain:   func() <-chan struct{} { return unused },
-		release: func() error { outer.Leave(); return nil },
-	}, nil
+	return err
 }

@@ -1,5 +1,6 @@
-// Baton runs a command under a distributed lock, shows and breaks locks, checks
-// a store, and guards an HTTP service against duplicate requests.
+// Baton holds a distributed lock for a command, a pipeline or another program.
+// It also shows and breaks locks, checks a store, and guards an HTTP service
+// against duplicate requests.
 //
 // See docs/cli.md, or run "baton --help".
 package main
@@ -29,9 +30,10 @@ func newRoot() *cobra.Command {
 		Short: "A distributed lock: fair, fenced and renewed",
 		Long: `Baton is a distributed lock: fair, fenced and renewed.
 
-The store is --store, else $BATON_STORE, else "local": a SQLite file that covers
-this user on this machine. Other stores are named by URL: sqlite, redis,
-redis+sentinel, redis+cluster, redlock, postgres, mysql, zookeeper and etcd.`,
+The store is --store or --store-file, else $BATON_STORE or $BATON_STORE_FILE,
+else that of an enclosing run, else "local": a SQLite file that covers this user
+on this machine. Other stores are named by URL: sqlite, redis, redis+sentinel,
+redis+cluster, redlock, postgres, mysql, zookeeper, etcd, k8s and s3.`,
 		Example: `  baton run deploy -- ./deploy.sh
   export BATON_STORE=redis://localhost:6379
   baton doctor
@@ -43,14 +45,35 @@ redis+sentinel, redis+cluster, redlock, postgres, mysql, zookeeper and etcd.`,
 		DisableSuggestions: true,
 	}
 	root.PersistentFlags().String("store", "", "the store's `URL`, or \"local\" (default $BATON_STORE, else local)")
+	root.PersistentFlags().String("store-file", "", "read the store's URL from this `file` (default $BATON_STORE_FILE)")
 	root.AddCommand(
 		newRun(),
+		newHoldCommand(),
+		newAcquire(),
+		newRenew(),
+		newRelease(),
 		newLs(),
+		newWatch(),
 		newBreak(),
 		newDoctor(),
 		newProxy(),
 	)
+	hideHelpTopics(root)
 	return root
+}
+
+// hideHelpTopics keeps "baton help" from repeating a password in a topic that it
+// does not know.
+func hideHelpTopics(root *cobra.Command) {
+	root.InitDefaultHelpCmd()
+	help, _, _ := root.Find([]string{"help"})
+	show := help.Run
+	help.Run = func(cmd *cobra.Command, topics []string) {
+		for i, topic := range topics {
+			topics[i] = hideURLs(topic)
+		}
+		show(cmd, topics)
+	}
 }
 
 func buildVersion() string {

@@ -9,11 +9,12 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/spf13/cobra"
+
 	"github.com/baton/baton"
+	"github.com/baton/baton/cmd/baton/internal/proxy"
 	"github.com/baton/baton/driver"
 	"github.com/baton/baton/idempotent"
-	"github.com/baton/baton/internal/proxy"
-	"github.com/spf13/cobra"
 )
 
 func newProxy() *cobra.Command {

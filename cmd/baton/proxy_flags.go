@@ -8,19 +8,22 @@ import (
 	"strings"
 	"time"
 
-	"github.com/baton/baton/idempotent"
-	"github.com/baton/baton/internal/proxy"
 	"github.com/spf13/cobra"
+
+	"github.com/baton/baton/cmd/baton/internal/proxy"
+	"github.com/baton/baton/idempotent"
+	"github.com/baton/baton/internal/httpguard"
 )
 
 type proxyFlags struct {
 	listen, upstream, caller, scope          string
-	metrics, responses                       string
-	dedupe, methods                          []string
+	metrics, responses, keyHeader            string
+	dedupe, methods, ignore, origins         []string
 	keep, dedupeFor, wait, ttl               time.Duration
 	upstreamTimeout, clientTimeout, drain    time.Duration
-	maxBody, maxResponse                     int
+	maxBody, maxResponse, maxInFlight        int
 	requireKey, storeErrors, retryUnanswered bool
+	replayCookies                            bool
 }
 
 func (f *proxyFlags) define(cmd *cobra.Command) {
@@ -35,11 +38,16 @@ func (f *proxyFlags) define(cmd *cobra.Command) {
 	flags.StringArrayVar(&f.dedupe, "dedupe", nil, "under this `PATH`, also guard requests without a key (repeatable)")
 	durationVar(flags, &f.dedupeFor, "dedupe-for", "", "how long to replay a request without a key")
 	durationVar(flags, &f.keep, "keep", "", "how long to replay a request with a key")
+	flags.StringVar(&f.keyHeader, "key-header", "Idempotency-Key", "the `NAME` of the header that carries the key")
+	flags.StringArrayVar(&f.ignore, "ignore-field", nil, "leave the body's field at this `JSON-POINTER` out of the comparison (repeatable)")
 	flags.BoolVar(&f.requireKey, "require-key", false, "answer 400 to a request without a key")
 	flags.StringSliceVar(&f.methods, "methods", []string{http.MethodPost, http.MethodPatch}, "the methods to guard")
 	durationVar(flags, &f.wait, "wait", "w", "how long a duplicate waits for the first response before it gets 409")
 	flags.IntVar(&f.maxBody, "max-body", 1<<20, "the largest guarded request body, in `BYTES`")
 	flags.IntVar(&f.maxResponse, "max-response", 1<<20, "the largest response body to store, in `BYTES`")
+	flags.IntVar(&f.maxInFlight, "max-in-flight", 256, "answer 503 to a guarded request while `N` others are in progress")
+	flags.StringSliceVar(&f.origins, "allow-origin", nil, "let pages on this `ORIGIN` read the proxy's own answers (repeatable)")
+	flags.BoolVar(&f.replayCookies, "replay-cookies", false, "also store and replay the cookies that the upstream sets")
 	flags.BoolVar(&f.storeErrors, "store-errors", false, "also replay the upstream's 5xx, 408 and 429 answers")
 	flags.BoolVar(&f.retryUnanswered, "retry-unanswered", false, "forward the retry of a request that the upstream did not answer")
 	flags.StringVar(&f.scope, "scope", "", "a `NAME` that keeps this service's requests apart from others in the store")
@@ -66,7 +74,8 @@ func (f *proxyFlags) config() (c proxy.Config, err error) {
 		UpstreamTimeout: f.upstreamTimeout, ClientTimeout: f.clientTimeout,
 		Options: []idempotent.Option{
 			idempotent.Keep(f.keep), idempotent.Wait(f.wait), idempotent.Methods(f.methods...),
-			idempotent.MaxBody(f.maxBody), idempotent.MaxResponse(f.maxResponse),
+			idempotent.MaxBody(f.maxBody), idempotent.MaxResponse(f.maxResponse), idempotent.MaxInFlight(f.maxInFlight),
+			idempotent.KeyHeader(f.keyHeader), idempotent.IgnoreField(f.ignore...), idempotent.AllowOrigin(f.origins...),
 		},
 	}
 	if f.requireKey {
@@ -74,6 +83,12 @@ func (f *proxyFlags) config() (c proxy.Config, err error) {
 	}
 	if f.storeErrors {
 		c.Options = append(c.Options, idempotent.StoreErrors())
+	}
+	if f.replayCookies {
+		c.Options = append(c.Options, idempotent.ReplayCookies())
+	}
+	if c.Origins, err = httpguard.ParseOrigins(f.origins); err != nil {
+		return c, usagef("--allow-origin: %w", err)
 	}
 	for _, text := range f.dedupe {
 		root, err := proxyPath(text)

@@ -1,7 +1,9 @@
 package main
 
 import (
+	"cmp"
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -12,21 +14,26 @@ import (
 	"strings"
 	"syscall"
 
-	"github.com/baton/baton"
-	"github.com/baton/baton/internal/watchdog"
 	"github.com/spf13/cobra"
+
+	"github.com/baton/baton"
+	"github.com/baton/baton/cmd/baton/internal/nestedrun"
+	"github.com/baton/baton/cmd/baton/internal/watchdog"
 )
 
 func newRun() *cobra.Command {
 	var flags runFlags
 	cmd := &cobra.Command{
-		Use:   "run [flags] NAME -- COMMAND [ARG...]",
+		Use:   "run [flags] NAME... -- COMMAND [ARG...]",
 		Short: "Run a command while holding a lock",
 		Long: `Wait for the lock NAME, run COMMAND, and release the lock when it ends.
 
 The command gets BATON_NAME and the fencing token BATON_TOKEN. If the lock is
 lost, or baton is killed or stopped, the command and its descendants get SIGTERM
-and then SIGKILL before the lease can end. A duration is 1m30s or plain seconds.
+and then SIGKILL before the lease can end.
+
+Several names are taken all or none, and BATON_TOKENS is a JSON object of their
+tokens. With --held there is no NAME. A duration is 1m30s, 7d, PT30S or seconds.
 
 The exit code is the command's own, or 128 plus its signal, or:
   64 usage   69 store unavailable or refusing   75 busy   76 lock lost
@@ -38,116 +45,96 @@ The exit code is the command's own, or 128 plus its signal, or:
   baton run -n -E 0 --min-hold 10m nightly -- ./report.sh
 
   # At most three at once; give up after five minutes.
-  baton run --limit 3 -w 5m builds -- make`,
+  baton run --limit 3 -w 5m builds -- make
+
+  # Two locks, with no deadlock.
+  baton run database search-index -- ./reindex.sh`,
 		Args: runArgs,
 		RunE: action(func(cmd *cobra.Command, args []string) error {
-			err := run(cmd, &flags, args[0], args[1:])
-			if errors.Is(err, baton.ErrBusy) {
-				if flags.busyCode == 0 {
-					return nil // nothing is wrong, and cron would mail a message
-				}
-				return &exitError{flags.busyCode, err}
-			}
-			return err
+			return run(cmd, &flags, args[:cmd.ArgsLenAtDash()], args[cmd.ArgsLenAtDash():])
 		}),
 	}
-	flags.define(cmd.Flags())
+	flags.defineRun(cmd.Flags())
 	return cmd
 }
 
-// A runner is one "baton run".
-type runner struct {
-	*runFlags
-	name, store string
-	signals     chan os.Signal
-	dog         *watchdog.Watchdog
-	locker      *baton.Locker // nil until it is needed
-}
-
-func run(cmd *cobra.Command, flags *runFlags, name string, argv []string) error {
-	if err := flags.settle(); err != nil {
-		return err
-	}
+func run(cmd *cobra.Command, flags *runFlags, names, argv []string) error {
 	path, err := exec.LookPath(argv[0])
 	if err != nil && !errors.Is(err, exec.ErrDot) { // a shell follows such a PATH too
-		return cannotRun(argv[0], err)
+		return cmp.Or(flags.settle(), cannotRun(argv[0], err))
 	}
-	r := &runner{runFlags: flags, name: name, signals: make(chan os.Signal, 8)}
-	if r.store, err = storeURL(cmd); err != nil {
+	r, err := newRunner(cmd, flags, names...)
+	if err != nil {
 		return err
 	}
-	if strings.HasPrefix(strings.ToLower(r.store), "memory:") {
-		return usagef(`a lock in memory would exclude no other process; use the store "local"`)
+	defer r.close()
+	stages := []stage{r.reenter, r.lock, r.offer}
+	switch {
+	case flags.set.Changed("held"):
+		stages, r.detaches = []stage{r.attach, r.offer}, true
+	case flags.once > 0:
+		stages = []stage{r.skipIfDone, r.reenter, r.lock, r.guardOnce, r.offer}
 	}
-	// It starts up while the store is asked.
-	if r.dog, err = watchdog.Start(r.grace); err != nil {
+	dog, err := watchdog.Start() // it starts up while the store is asked
+	if err != nil {
 		return &exitError{exitCannotRun, err}
 	}
-	watchdog.Notify(r.signals)
-	defer func() {
-		if r.locker != nil {
-			_ = r.locker.Close() // lets the claim of an interrupted wait be removed
-		}
-	}()
-	h, err := r.await(cmd.Context())
+	h, err := r.await(cmd.Context(), stages...)
 	if err != nil {
-		r.dog.Close()
+		dog.Close()
 		return err
 	}
-	return r.supervise(h, watchdog.Command{Path: path, Args: argv, Env: environ(h)})
+	if len(h.guests) > 0 {
+		dog.Close()
+		if dog, err = startNestedWatchdog(h.guests); err != nil {
+			_ = r.release(h, false, nil)
+			return &exitError{exitCannotRun, err}
+		}
+	}
+	r.deadline.arm(dog)
+	return r.supervise(h, dog, watchdog.Command{Path: path, Args: argv, Env: r.environ(h)})
 }
 
-// await gets the hold, unless a signal comes first.
-func (r *runner) await(ctx context.Context) (*hold, error) {
-	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
-	var h *hold
-	done := make(chan error, 1)
-	go func() {
-		var err error
-		h, err = r.acquire(ctx)
-		done <- err
-	}()
-	select {
-	case err := <-done:
-		return h, err
-	case sig := <-r.signals:
-		cancel()
-		if <-done == nil {
-			_ = h.release()
-		}
-		return nil, &exitError{code: exitSignal + int(sig.(syscall.Signal))}
+// startNestedWatchdog starts one that inherits the connections to the enclosing
+// runs. If this process is killed, their holds then last until the command is dead.
+func startNestedWatchdog(guests []*nestedrun.Guest) (*watchdog.Watchdog, error) {
+	var conns []syscall.Conn
+	for _, guest := range guests {
+		conns = append(conns, guest.Conn())
 	}
+	return watchdog.Start(conns...)
 }
 
 // supervise runs the command, and releases the hold when nothing uses it.
-func (r *runner) supervise(h *hold, command watchdog.Command) error {
-	ended := r.dog.Begin(command)
+func (r *runner) supervise(h *hold, dog *watchdog.Watchdog, command watchdog.Command) error {
+	ended := dog.Begin(command)
 	var outcome watchdog.Outcome
 	var unused <-chan struct{}
 	for busy := true; busy; {
 		select {
 		case sig := <-r.signals:
-			r.dog.Signal(sig)
+			dog.Signal(sig)
 		case outcome = <-ended:
-			unused, busy = h.drain(), outcome.Err == nil
+			unused, busy = nestedrun.Drain(h.hosts), outcome.Err == nil
 		case <-unused:
 			busy = false
 		case <-h.ctx.Done():
-			r.dog.Stop()
-			warn(context.Cause(h.ctx).Error()) // now, since it explains what the command prints next
-			r.dog.Close()
-			_ = h.release()
+			dog.Stop()
+			lost := context.Cause(h.ctx)
+			warn(lost.Error()) // now, since it explains what the command prints next
+			dog.Close()
+			_ = r.release(h, false, lost)
 			return &exitError{code: exitLost}
 		}
 	}
-	r.dog.Close()
-	err := h.release()
+	dog.Close()
+	if errors.Is(outcome.Err, watchdog.ErrStopped) || errors.Is(outcome.Err, watchdog.ErrDied) {
+		return r.release(h, false, fmt.Errorf("lock %q: %w: %w", r.names[0], baton.ErrLost, outcome.Err))
+	}
+	err := r.release(h, outcome == watchdog.Outcome{}, nil)
 	switch {
 	case errors.Is(err, baton.ErrLost):
 		return err
-	case errors.Is(outcome.Err, watchdog.ErrStopped), errors.Is(outcome.Err, watchdog.ErrDied):
-		return fmt.Errorf("lock %q: %w: %w", r.name, baton.ErrLost, outcome.Err)
 	case outcome.Err != nil:
 		return cannotRun(command.Args[0], outcome.Err)
 	}
@@ -157,9 +144,15 @@ func (r *runner) supervise(h *hold, command watchdog.Command) error {
 
 // environ replaces the variables of an enclosing run, since not every program
 // takes the last of two values.
-func environ(h *hold) []string {
+func (r *runner) environ(h *hold) []string {
+	tokens, _ := json.Marshal(h.tokens) // strings and numbers always encode
 	env := os.Environ()
-	for _, entry := range append(h.env, "BATON_NAME="+h.name, "BATON_TOKEN="+strconv.FormatInt(h.token, 10)) {
+	for _, entry := range []string{
+		nestedrun.Env(h.hosts),
+		"BATON_NAME=" + r.names[0],
+		"BATON_TOKEN=" + strconv.FormatInt(h.tokens[r.names[0]], 10),
+		"BATON_TOKENS=" + string(tokens),
+	} {
 		key, _, _ := strings.Cut(entry, "=")
 		env = slices.DeleteFunc(env, func(old string) bool { return strings.HasPrefix(old, key+"=") })
 		env = append(env, entry)

@@ -4,9 +4,12 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"slices"
+	"strings"
 	"time"
 
 	"github.com/baton/baton"
+	"github.com/baton/baton/internal/runonce"
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 )
@@ -14,37 +17,93 @@ import (
 const (
 	defaultTTL = 10 * time.Second
 	maxGrace   = 90 * 24 * time.Hour // its lease is within the library's limit
+	maxNames   = 100                 // each takes a socket for nested runs
+
+	ttlUsage = "the lease: how long a dead holder blocks others (default 10s, or 4 times the grace)"
 )
 
-// runFlags are the flags of "baton run".
+// runFlags are the flags of "baton run". The other subcommands that hold a lock
+// have some of them.
 type runFlags struct {
 	set *pflag.FlagSet
 
 	noWait, shared               bool
 	limit, busyCode              int
-	wait                         time.Duration
+	wait, once                   time.Duration
 	ttl, grace, minHold, maxHold time.Duration
-	owner                        string
+	owner, handle, logFile       string
+
+	mode     string // as in baton.Claim
+	detaches bool   // the lock stays held when the process ends
 }
 
-func (f *runFlags) define(set *pflag.FlagSet) {
-	f.set = set
-	set.SortFlags = false
+// defineLock defines the flags that say which lock to take, and how long to wait.
+func (f *runFlags) defineLock(set *pflag.FlagSet, ttlUsage string) {
 	set.BoolVarP(&f.noWait, "no-wait", "n", false, "give up at once if the lock is busy")
 	durationVar(set, &f.wait, "wait", "w", "give up after this long (default: wait without limit)")
 	set.BoolVarP(&f.shared, "shared", "s", false, "take a read lock, which holds beside other read locks")
 	set.IntVar(&f.limit, "limit", 0, "take one of `N` places of a semaphore")
-	durationVar(set, &f.ttl, "ttl", "", "the lease: how long a dead holder blocks others (default 10s, or 4 times the grace)")
+	durationVar(set, &f.ttl, "ttl", "", ttlUsage)
 	durationVar(set, &f.minHold, "min-hold", "", "leave the name taken for this long after the grant; needs -n or -w")
-	durationVar(set, &f.maxHold, "max-hold", "", "stop the command after this long")
-	durationVar(set, &f.grace, "grace", "", "time from SIGTERM to SIGKILL when the lock is lost (default a tenth of the lease)")
+	durationVar(set, &f.maxHold, "max-hold", "", "treat the lock as lost this long after the grant")
 	set.StringVar(&f.owner, "owner", "", "a `label` for people (default host:pid)")
 	set.IntVarP(&f.busyCode, "busy-exit-code", "E", exitBusy, "exit with `N` if the lock is busy")
 }
 
+// defineLog defines the flag that every such subcommand has.
+func (f *runFlags) defineLog(set *pflag.FlagSet) {
+	f.set = set
+	set.SortFlags = false
+	set.StringVar(&f.logFile, "log", "", "append a JSON line to this `file` for each wait, grant, loss and release; - is stderr")
+}
+
+func (f *runFlags) defineRun(set *pflag.FlagSet) {
+	f.defineLock(set, ttlUsage)
+	durationVar(set, &f.grace, "grace", "", "time from SIGTERM to SIGKILL when the lock is lost (default a tenth of the lease)")
+	durationVar(set, &f.once, "once", "", "after an exit 0, let runs of this name exit 0 without running for this long")
+	set.Func("held", "run under the hold of this `handle` from acquire, and leave it held", func(handle string) error {
+		if f.handle = handle; handle == "--" { // what follows a variable that is unset and not quoted
+			return errors.New("the handle is missing")
+		}
+		return nil
+	})
+	f.defineLog(set)
+}
+
 func runArgs(cmd *cobra.Command, args []string) error {
-	if cmd.ArgsLenAtDash() != 1 || len(args) < 2 {
+	given, names := cmd.Flags().Changed, cmd.ArgsLenAtDash()
+	switch {
+	case given("held") && (names != 0 || len(args) == 0):
+		return errors.New("write it as: baton run --held HANDLE -- COMMAND [ARG...]")
+	case given("held"):
+		for _, flag := range []string{"no-wait", "shared", "limit", "ttl", "min-hold", "max-hold", "owner", "busy-exit-code", "once"} {
+			if given(flag) {
+				return fmt.Errorf("--%s does not go with --held, which uses the lock as acquire took it", flag)
+			}
+		}
+	case names < 1 || names == len(args):
 		return errors.New("write it as: baton run [flags] NAME -- COMMAND [ARG...]")
+	case names > maxNames:
+		return fmt.Errorf("%d names are given, and one run takes %d at most", names, maxNames)
+	case given("once") && (names > 1 || given("shared") || given("limit")):
+		return errors.New("--once needs an exclusive lock on one name")
+	}
+	return refuseHandles(args[:names])
+}
+
+func oneName(_ *cobra.Command, args []string) error {
+	if len(args) != 1 {
+		return fmt.Errorf("give one lock name, not %d arguments", len(args))
+	}
+	return refuseHandles(args)
+}
+
+// refuseHandles catches a forgotten --held. The step would otherwise run under
+// a lock of its own, whether or not the pipeline's hold is still there.
+func refuseHandles(names []string) error {
+	const handleStart = "baton1_eyJuIjoi"
+	if slices.ContainsFunc(names, func(name string) bool { return strings.HasPrefix(name, handleStart) }) {
+		return errors.New("a handle is given in place of a lock name; it goes with run --held, renew and release")
 	}
 	return nil
 }
@@ -58,9 +117,18 @@ func (f *runFlags) settle() error {
 	if !given("grace") {
 		f.grace = f.ttl / 10
 	}
+	if given("held") && !given("grace") {
+		f.grace = maxGrace // the handle's lease decides
+	}
 	if !given("owner") {
 		host, _ := os.Hostname()
 		f.owner = fmt.Sprintf("%.60s:%d", host, os.Getpid())
+	}
+	f.mode = "exclusive"
+	if f.shared {
+		f.mode = "shared"
+	} else if f.limit > 0 {
+		f.mode = "counted"
 	}
 	switch {
 	case f.noWait && given("wait"):
@@ -71,27 +139,44 @@ func (f *runFlags) settle() error {
 		return usagef("--min-hold needs --no-wait or --wait: without a limit every host would run the command in turn")
 	case f.busyCode < 0 || f.busyCode > 255:
 		return usagef("--busy-exit-code must be from 0 to 255")
-	case f.grace > f.ttl/4:
+	case f.grace > f.ttl/4 && !given("held"):
 		return usagef("--grace %v does not fit a lease of %v: it may be a quarter of --ttl at most", f.grace, f.ttl)
+	case given("once") && (f.once < time.Millisecond || f.once > runonce.MaxDuration):
+		return usagef("--once must be above zero, from 1ms to 366d")
 	}
 	return nil
 }
 
+// ownMargin reports whether the grace needs more than the library's margin, which
+// is a fifth of whatever lease the store gives, and so always fits that.
+func (f *runFlags) ownMargin() bool {
+	return f.set.Changed("grace") && f.grace > f.ttl/15 && !f.set.Changed("held")
+}
+
+// graceWithin is the grace for a lease with this margin. The rest of the margin
+// is the time for SIGKILL to work, and for the store's clock to be off.
+func (f *runFlags) graceWithin(margin time.Duration) time.Duration {
+	if f.ownMargin() {
+		return f.grace
+	}
+	return min(f.grace, margin/2)
+}
+
 // defaults are the options for the Locker, which checks them before it connects.
 func (f *runFlags) defaults() []baton.Option {
-	// The margin must stay below a third of the lease. What it has beyond the
-	// grace is the time for SIGKILL to work, and for the store's clock to be off.
-	margin := max(f.ttl/5, f.grace+f.ttl/15)
-	opts := []baton.Option{baton.TTL(f.ttl), baton.Margin(margin), baton.MaxHold(f.maxHold), baton.Owner(f.owner)}
-	if f.noWait || f.set.Changed("wait") {
-		opts = append(opts, baton.Wait(f.wait))
+	opts := []baton.Option{baton.TTL(f.ttl), baton.MaxHold(f.maxHold), baton.Owner(f.owner)}
+	if f.ownMargin() {
+		opts = append(opts, baton.Margin(max(f.ttl/5, f.grace+f.ttl/15))) // below a third of the lease
 	}
 	return opts
 }
 
-// options are those that only a single call takes.
+// options are those for taking the lock.
 func (f *runFlags) options() []baton.Option {
 	opts := []baton.Option{baton.MinHold(f.minHold)}
+	if f.noWait || f.set.Changed("wait") {
+		opts = append(opts, baton.Wait(f.wait))
+	}
 	if f.shared {
 		opts = append(opts, baton.Shared())
 	}
@@ -101,12 +186,15 @@ func (f *runFlags) options() []baton.Option {
 	return opts
 }
 
-func (f *runFlags) mode() string {
+// explain puts the end of a wait in terms of the flags.
+func (f *runFlags) explain(err error) error {
 	switch {
-	case f.shared:
-		return "shared"
-	case f.limit > 0:
-		return "counted"
+	case errors.Is(err, errDoneAlready), errors.Is(err, baton.ErrBusy) && f.busyCode == 0:
+		return &exitError{} // nothing is wrong, and cron would mail a message
+	case errors.Is(err, baton.ErrBusy):
+		return &exitError{f.busyCode, err}
+	case errors.Is(err, baton.ErrInvalid) && f.ownMargin() && strings.Contains(err.Error(), "option Margin("):
+		return usagef("--grace %v is too long for this store's leases: %s", f.grace, messageOf(err))
 	}
-	return "exclusive"
+	return err
 }

@@ -2,9 +2,12 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"io"
 	"net/url"
 	"os"
+	"os/user"
 	"path/filepath"
 	"runtime"
 	"strings"
@@ -12,7 +15,7 @@ import (
 	"github.com/go-sql-driver/mysql"
 	"github.com/redis/go-redis/v9/logging"
 	"github.com/baton/baton"
-	"github.com/baton/baton/driver"
+	"github.com/baton/baton/cmd/baton/internal/nestedrun"
 	_ "github.com/baton/baton/store/all"
 	"github.com/spf13/cobra"
 )
@@ -33,36 +36,88 @@ func open(ctx context.Context, store string, defaults ...baton.Option) (*baton.L
 	return baton.Open(ctx, store, defaults...)
 }
 
-// storeURL returns --store, else $BATON_STORE, else the local store.
+// maxStoreFile is far above any URL, and keeps a wrong path from being read whole.
+const maxStoreFile = 64 << 10
+
+// storeURL returns the store that the user named, else that of the enclosing
+// run, else the local one.
 func storeURL(cmd *cobra.Command) (string, error) {
-	flag := cmd.Flag("store")
-	store := os.Getenv("BATON_STORE")
-	if flag.Changed {
-		store = flag.Value.String()
+	store, err := namedStore(cmd)
+	if err == nil && store == "" {
+		if store, err = nestedrun.OuterStore(cmd.Context()); err != nil {
+			err = usagef("%w; name a store with --store or BATON_STORE", err)
+		}
 	}
-	switch store = strings.TrimSpace(store); {
-	case store == "" && flag.Changed:
-		// Most likely an unset variable: a local lock would exclude no other host.
-		return "", usagef(`--store is empty; give a URL or "local"`)
+	switch {
+	case err != nil:
+		return "", err
 	case store == "":
 		warn("no store named: the lock covers only this user on this machine (set BATON_STORE to a URL, or to local)")
 	case !strings.EqualFold(store, "local"):
 		return store, nil
 	}
-	return localURL()
-}
-
-func localURL() (string, error) {
-	dir, err := stateDir()
+	path, err := localPath()
 	if err == nil {
-		dir = filepath.Join(dir, "baton")
-		err = os.MkdirAll(dir, 0o700)
+		err = os.MkdirAll(filepath.Dir(path), 0o700)
 	}
 	if err != nil {
-		return "", fmt.Errorf("local %w: %w", driver.ErrRefused, err)
+		return "", fmt.Errorf("local %w: %w", baton.ErrRefused, err)
 	}
-	path := filepath.ToSlash(filepath.Join(dir, "locks.db"))
-	return (&url.URL{Scheme: "sqlite", Path: "/" + strings.TrimPrefix(path, "/")}).String(), nil
+	return sqliteURL(path), nil
+}
+
+// namedStore reads the flags, else the variables. It is empty if none is set.
+func namedStore(cmd *cobra.Command) (string, error) {
+	flag, fileFlag := cmd.Flag("store"), cmd.Flag("store-file")
+	store, file := strings.TrimSpace(os.Getenv("BATON_STORE")), os.Getenv("BATON_STORE_FILE")
+	switch {
+	case flag.Changed && fileFlag.Changed:
+		return "", usagef("use --store or --store-file, not both")
+	case flag.Changed:
+		if store = strings.TrimSpace(flag.Value.String()); store == "" {
+			// Most likely an unset variable: a local lock would exclude no other host.
+			return "", usagef(`--store is empty; give a URL or "local"`)
+		}
+	case fileFlag.Changed:
+		return readStoreFile("--store-file", fileFlag.Value.String())
+	case store != "" && file != "":
+		return "", usagef("set BATON_STORE or BATON_STORE_FILE, not both")
+	case file != "":
+		return readStoreFile("BATON_STORE_FILE", file)
+	}
+	return store, nil
+}
+
+// readStoreFile names the source and not the path, which may be a URL by mistake.
+func readStoreFile(source, path string) (string, error) {
+	var content []byte
+	file, err := os.Open(path)
+	if err == nil {
+		defer func() { _ = file.Close() }()
+		content, err = io.ReadAll(io.LimitReader(file, maxStoreFile))
+	}
+	if err != nil {
+		return "", usagef("cannot read the file that %s names: %w", source, errors.Unwrap(err))
+	}
+	store := strings.TrimSpace(strings.TrimPrefix(string(content), "\ufeff"))
+	if store == "" || len(content) == maxStoreFile || strings.Contains(store, "\n") {
+		return "", usagef("the file that %s names must have one line: the store's URL", source)
+	}
+	return store, nil
+}
+
+func isLocal(store string) bool {
+	path, err := localPath()
+	return err == nil && store == sqliteURL(path)
+}
+
+func sqliteURL(path string) string {
+	return (&url.URL{Scheme: "sqlite", Path: "/" + strings.TrimPrefix(filepath.ToSlash(path), "/")}).String()
+}
+
+func localPath() (string, error) {
+	dir, err := stateDir()
+	return filepath.Join(dir, "baton", "locks.db"), err
 }
 
 func stateDir() (string, error) {
@@ -73,8 +128,12 @@ func stateDir() (string, error) {
 		return os.UserCacheDir() // %LocalAppData%
 	}
 	home, err := os.UserHomeDir()
-	if err != nil {
-		return "", err
+	if err != nil { // no $HOME, as under systemd
+		account, lookupErr := user.Current()
+		if lookupErr != nil || account.HomeDir == "" {
+			return "", fmt.Errorf("%w, and the account has no home folder; set XDG_STATE_HOME or BATON_STORE", err)
+		}
+		home = account.HomeDir
 	}
 	return filepath.Abs(filepath.Join(home, ".local", "state"))
 }

@@ -4,7 +4,6 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
-	"regexp"
 	"strconv"
 	"strings"
 	"time"
@@ -34,20 +33,19 @@ func oneLine(s string) string {
 	return b.String()
 }
 
-// hideURLs is for a message that quotes the command line, where a store's URL
-// may stand in the wrong place with its password.
-func hideURLs(s string) string {
-	return regexp.MustCompile(`://(\\.|[^\s"])*`).ReplaceAllLiteralString(s, "://...")
-}
-
 // span shows a time in whole seconds. The store's clock may be ahead of ours.
 func span(d time.Duration) string { return max(d, 0).Round(time.Second).String() }
 
-// printJSON also escapes what JSON allows but a terminal obeys, such as U+009B.
-func printJSON[T any](w io.Writer, value T) error {
+func printJSON[T any](w io.Writer, value T) error { return writeJSON(w, value, "  ") }
+
+func printJSONLine[T any](w io.Writer, value T) error { return writeJSON(w, value, "") }
+
+// writeJSON makes one write, so that the lines of several processes do not mix.
+// It also escapes what JSON allows but a terminal obeys, such as U+009B.
+func writeJSON[T any](w io.Writer, value T, indent string) error {
 	var raw, safe strings.Builder
 	enc := json.NewEncoder(&raw)
-	enc.SetIndent("", "  ")
+	enc.SetIndent("", indent)
 	enc.SetEscapeHTML(false)
 	if err := enc.Encode(value); err != nil {
 		return err

@@ -13,71 +13,101 @@ import (
 	"golang.org/x/term"
 )
 
-// A waitLine tells a person at a terminal what they are waiting for.
+// A waitLine tells a person what baton is waiting for, at a terminal or in the
+// log of a CI job.
 type waitLine struct {
-	token atomic.Int64 // of the waiting claim, once it has one
-	stop  func()       // wipes the line
+	place atomic.Pointer[place] // nil until the store has been reached
 }
 
-// showWaiting keeps the line up to date until it is stopped. A short wait shows
-// nothing and costs no request.
-func showWaiting(ctx context.Context, locker *baton.Locker, name string) *waitLine {
-	line := &waitLine{stop: func() {}}
-	fd := int(os.Stderr.Fd())
-	if !term.IsTerminal(fd) {
-		return line
-	}
+// A place is where a claim waits.
+type place struct {
+	locker *baton.Locker
+	name   string
+	token  int64 // zero until it is queued
+}
+
+// show keeps the line up to date until it is stopped. A short wait shows nothing
+// and costs no request.
+func (l *waitLine) show(ctx context.Context, names []string) (stop func()) {
 	ctx, cancel := context.WithCancel(ctx)
-	var drawing sync.WaitGroup
-	line.stop = func() {
-		cancel()
-		drawing.Wait()
+	var showing sync.WaitGroup
+	switch ci := strings.ToLower(os.Getenv("CI")); {
+	case len(names) == 0:
+	case term.IsTerminal(int(os.Stderr.Fd())):
+		showing.Go(func() { l.redraw(ctx, names[0]) })
+	case ci != "" && ci != "false" && ci != "0":
+		showing.Go(func() { l.repeat(ctx, names[0]) })
 	}
-	drawing.Go(func() {
-		// Spaces wipe the line on any terminal, whether or not it knows escapes.
-		drawn := 0
-		draw := func(text string) {
-			if inForeground(fd) && (drawn > 0 || text != "") {
-				fmt.Fprint(os.Stderr, "\r", strings.Repeat(" ", drawn), "\r", text)
-				drawn = columns(text)
-			}
-		}
-		defer draw("")
-		for pause := 300 * time.Millisecond; ; pause = time.Second {
-			select {
-			case <-ctx.Done():
-				return
-			case <-time.After(pause):
-			}
-			if text := line.describe(ctx, locker, name); ctx.Err() == nil {
-				width, _, _ := term.GetSize(fd)
-				draw(clip(text, width))
-			}
-		}
-	})
-	return line
+	return func() {
+		cancel()
+		showing.Wait()
+	}
 }
 
-func (l *waitLine) describe(ctx context.Context, locker *baton.Locker, name string) string {
+func (l *waitLine) redraw(ctx context.Context, first string) {
+	fd := int(os.Stderr.Fd())
+	// Spaces wipe the line on any terminal, whether or not it knows escapes.
+	drawn := 0
+	draw := func(text string) {
+		if inForeground(fd) && (drawn > 0 || text != "") {
+			fmt.Fprint(os.Stderr, "\r", strings.Repeat(" ", drawn), "\r", text)
+			drawn = columns(text)
+		}
+	}
+	defer draw("")
+	for pause := 300 * time.Millisecond; ; pause = time.Second {
+		text, waiting := l.after(ctx, pause, first)
+		if !waiting {
+			return
+		}
+		width, _, _ := term.GetSize(fd)
+		draw(clip(text, width))
+	}
+}
+
+func (l *waitLine) repeat(ctx context.Context, first string) {
+	for pause := 2 * time.Second; ; pause = min(2*pause, time.Minute) {
+		text, waiting := l.after(ctx, pause, first)
+		if !waiting {
+			return
+		}
+		fmt.Fprintln(os.Stderr, text)
+	}
+}
+
+// after describes the wait after a pause, unless it is over by then.
+func (l *waitLine) after(ctx context.Context, pause time.Duration, first string) (text string, waiting bool) {
+	select {
+	case <-ctx.Done():
+		return "", false
+	case <-time.After(pause):
+	}
+	name, state := first, ": connecting to the store"
+	if p := l.place.Load(); p != nil {
+		name, state = p.name, p.describe(ctx)
+	}
+	return "baton: waiting for " + hideSecrets(label(name)) + state, ctx.Err() == nil
+}
+
+func (p *place) describe(ctx context.Context) string {
 	ctx, cancel := context.WithTimeout(ctx, 2*time.Second)
 	defer cancel()
-	text := "baton: waiting for " + label(name)
-	claims, err := locker.List(ctx, name)
+	claims, err := p.locker.List(ctx, p.name)
 	if err != nil {
-		return text + ": the store does not answer"
+		return ": the store does not answer"
 	}
-	return text + describeQueue(claims, name, l.token.Load(), time.Now())
+	return p.describeQueue(claims, time.Now())
 }
 
-// describeQueue tells of the claims ahead of the one with this token.
-func describeQueue(claims []baton.Claim, name string, token int64, now time.Time) string {
+// describeQueue tells of the claims ahead of this one.
+func (p *place) describeQueue(claims []baton.Claim, now time.Time) string {
 	var holders []baton.Claim
 	ahead := 0
 	for _, c := range claims {
-		if c.Name != name {
+		if c.Name != p.name {
 			continue
 		}
-		if token != 0 && c.Token == token {
+		if p.token != 0 && c.Token == p.token {
 			break
 		}
 		if ahead++; c.State == "holding" {
@@ -88,8 +118,11 @@ func describeQueue(claims []baton.Claim, name string, token int64, now time.Time
 		return ""
 	}
 	text := fmt.Sprintf(": %d ahead, held", ahead)
-	if first := holders[0]; !first.Since.IsZero() {
-		text += " for " + span(now.Sub(first.Since))
+	switch first := holders[0]; {
+	case first.Released:
+		text = fmt.Sprintf(": %d ahead, kept for a --min-hold", ahead)
+	case !first.Since.IsZero():
+		text += " for " + age(first, p.locker.Driver().Features(), now)
 	}
 	if owner := holders[0].Owner; owner != "" {
 		text += " by " + label(owner)

@@ -20,6 +20,7 @@ import (
 func Run(t *testing.T, open func(t *testing.T) driver.Driver) {
 	probe := open(t)
 	has := probe.Features()
+	_, starts := probe.(driver.Starter)
 	if err := probe.Close(); err != nil {
 		t.Fatalf("Close: %v", err)
 	}
@@ -48,6 +49,13 @@ func Run(t *testing.T, open func(t *testing.T) driver.Driver) {
 		{"DelayedReleaseOutlastsLeaseAndClient", has.MinHold, delayOutlastsLease},
 		{"DelayedReleaseShortensALease", has.MinHold, delayShortensLease},
 		{"DelayedReleaseCanBeCutShort", has.MinHold, delayCanBeCutShort},
+		{"RenewalOfAHoldFindsItGone", true, heldRenewal},
+		{"ListOfHoldersHasThemAll", true, listOfHolders},
+		{"AheadIsTheClaimDirectlyAhead", has.Fair, aheadIsRight},
+		{"StrictReleaseReportsALoss", has.StrictRelease, strictRelease},
+		{"HoldPassesToAnotherClient", has.Handles, holdPasses},
+		{"DetachedHoldLapses", has.Handles, detachedHoldLapses},
+		{"StartEnqueueActsAsEnqueue", starts, startEnqueue},
 	}
 	t.Run("Driver", func(t *testing.T) {
 		for _, check := range checks {

@@ -8,19 +8,21 @@ import (
 
 func claimLapses(s *suite) {
 	a, b := s.client(), s.client()
-	first := a.claim(short).enqueue(driver.Holding)
+	const ttl = 3 * short
+	first := a.claim(ttl).enqueue(driver.Holding)
 
 	// A session that another claim keeps alive must not keep this one alive.
-	other := a.claim(short)
+	other := a.claim(ttl)
 	other.Name += "/other"
 	other.enqueue(driver.Holding)
 	for timeout := time.Now().Add(limit); len(b.list(driver.Query{Prefix: s.name, Exact: true})) > 0; {
 		if time.Now().After(timeout) {
 			s.Fatal("the claim never lapsed")
 		}
-		other.renew(driver.Holding, driver.Gone)
+		other.renew(driver.Holding)
 		time.Sleep(50 * time.Millisecond)
 	}
+	b.expect(other.Name, other.renew(driver.Holding))
 	if early := time.Until(first.safe); early > 0 {
 		s.Fatalf("the claim lapsed %v too early", early)
 	}

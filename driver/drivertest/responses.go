@@ -36,6 +36,21 @@ func RunResponses(t *testing.T, r driver.Responses) {
 			r.expect(r.key+key, []byte(key))
 		}
 	})
+	if forgetter, ok := r.(driver.Forgetter); ok {
+		run("CanBeForgotten", func(r responses) {
+			r.save(r.key, []byte("first"), long)
+			r.save(r.key+"2", []byte("other"), long)
+			for range 2 {
+				if err := forgetter.ForgetResponse(r.Context(), r.key); err != nil {
+					r.Errorf("ForgetResponse(%q): %v", r.key, err)
+				}
+				r.expect(r.key, nil)
+			}
+			r.save(r.key, []byte("second"), long)
+			r.expect(r.key, []byte("second"))
+			r.expect(r.key+"2", []byte("other"))
+		})
+	}
 	run("KeepTheFirstValue", func(r responses) {
 		seen := make([][]byte, 8)
 		var wg sync.WaitGroup

@@ -14,7 +14,9 @@ import (
 	"time"
 
 	"github.com/baton/baton/examples/internal/shopper"
-	"github.com/baton/baton/internal/testserver"
+	"github.com/baton/baton/internal/testing/redisserver"
+	"github.com/baton/baton/internal/testing/sqliteserver"
+	"github.com/baton/baton/internal/testing/testserver"
 )
 
 // program is the shop as its users build it. Under the race detector, SQLite is
@@ -37,9 +39,9 @@ func TestMain(m *testing.M) {
 // A site is what the instances of one shop share.
 type site struct{ db, store *testserver.Store }
 
-func localSite(t *testing.T) site { return site{testserver.SQLite(t), testserver.SQLite(t)} }
+func localSite(t *testing.T) site { return site{sqliteserver.Start(t), sqliteserver.Start(t)} }
 
-func redisSite(t *testing.T) site { return site{testserver.SQLite(t), testserver.Redis(t)} }
+func redisSite(t *testing.T) site { return site{sqliteserver.Start(t), redisserver.Start(t)} }
 
 // shortLease is for tests that wait for an instance's claims to lapse.
 const shortLease = "--ttl=5s"

@@ -18,6 +18,7 @@ import (
 	"os"
 	"os/signal"
 	"path/filepath"
+	"sync"
 	"syscall"
 	"time"
 
@@ -32,9 +33,10 @@ import (
 
 type config struct {
 	listen, db, store, strategy string
+	grpc, queue                 string
 	stock                       map[string]int64
 	dedupe                      bool
-	work, ttl                   time.Duration
+	work, ttl, redeliver        time.Duration
 }
 
 func main() {
@@ -57,6 +59,8 @@ func parseFlags() (c config, err error) {
 		return (&url.URL{Scheme: "sqlite", Path: filepath.Join(dir, name)}).String()
 	}
 	pflag.StringVar(&c.listen, "listen", "127.0.0.1:8080", "`address` to serve on")
+	pflag.StringVar(&c.grpc, "grpc", "", "`address` to also serve gRPC on")
+	pflag.StringVar(&c.queue, "queue", "", "`URL` of a Redis whose stream \"orders\" also brings orders")
 	pflag.StringVar(&c.db, "db", file("shop.db"), "`URL` of the database for stock and orders: sqlite, postgres or mysql")
 	pflag.StringVar(&c.store, "store", file("shop-locks.db"), "`URL` of the store for locks and responses")
 	pflag.StringVar(&c.strategy, "strategy", "lock", "what protects the stock: lock, pessimistic, optimistic or none")
@@ -64,6 +68,7 @@ func parseFlags() (c config, err error) {
 	pflag.BoolVar(&c.dedupe, "dedupe", true, "make one order of a repeated request")
 	pflag.DurationVar(&c.work, "work", 0, "time that an order takes between the check of the stock and the sale")
 	pflag.DurationVar(&c.ttl, "ttl", 10*time.Second, "lease: how long a dead instance blocks the others")
+	pflag.DurationVar(&c.redeliver, "redeliver-after", time.Minute, "how long a message may go unacknowledged before it is delivered again")
 	pflag.Parse()
 
 	switch {
@@ -71,8 +76,8 @@ func parseFlags() (c config, err error) {
 		return c, errors.New("it takes only flags; see --help")
 	case strategies[c.strategy] == nil:
 		return c, fmt.Errorf("--strategy %q: use lock, pessimistic, optimistic or none", c.strategy)
-	case c.work < 0:
-		return c, errors.New("--work must not be negative")
+	case c.work < 0 || c.redeliver < 0:
+		return c, errors.New("--work and --redeliver-after must not be negative")
 	}
 	for item, units := range c.stock {
 		if !validName(item) || units < 0 {
@@ -103,7 +108,27 @@ func run(c config) error {
 		return fmt.Errorf("set up the database: %w", err)
 	}
 
-	s := &shop{db: db, locker: locker, guard: sqlguard.New(db.DB, db.dialect), strategy: strategies[c.strategy], work: c.work}
+	s := &shop{
+		db: db, locker: locker, guard: sqlguard.New(db.DB, db.dialect),
+		strategy: strategies[c.strategy], locking: c.strategy == "lock", dedupe: c.dedupe, work: c.work,
+	}
+	if c.grpc != "" {
+		stopGRPC, err := s.serveGRPC(c.grpc)
+		if err != nil {
+			return fmt.Errorf("--grpc: %w", err)
+		}
+		defer stopGRPC()
+	}
+	if c.queue != "" {
+		q, err := openQueue(ctx, c.queue, c.redeliver)
+		if err != nil {
+			return fmt.Errorf("--queue: %w", err)
+		}
+		var consumer sync.WaitGroup
+		consumer.Go(func() { s.consume(ctx, q) })
+		defer consumer.Wait()
+		defer stop()
+	}
 	var createOrder http.Handler = http.HandlerFunc(s.createOrder)
 	if c.dedupe {
 		responses, ok := locker.Driver().(driver.Responses)

@@ -21,8 +21,12 @@ type shop struct {
 	locker   *baton.Locker
 	guard    *sqlguard.Guard
 	strategy strategy
+	locking  bool // the strategy is "lock"
+	dedupe   bool
 	work     time.Duration
 }
+
+func stockLock(item string) string { return "stock/" + item }
 
 // A strategy checks the stock, processes the order and records it, and returns
 // nil if the order is in the database. Strategies differ in what keeps another
@@ -55,7 +59,7 @@ func (s *shop) sell(ctx context.Context, o order) (order, error) {
 // sellLocked queues the buyers of an item on a lock. No transaction is open, and
 // no connection in use, while they wait or during the slow work.
 func (s *shop) sellLocked(ctx context.Context, o order) error {
-	name := "stock/" + o.Item
+	name := stockLock(o.Item)
 	sold := false
 	err := s.locker.Do(ctx, name, func(ctx context.Context) error {
 		if _, err := s.check(ctx, s.db, o); err != nil {

@@ -11,7 +11,11 @@ import (
 	"testing"
 
 	"github.com/baton/baton/examples/internal/shopper"
-	"github.com/baton/baton/internal/testserver"
+	"github.com/baton/baton/internal/testing/etcdserver"
+	"github.com/baton/baton/internal/testing/mysqlserver"
+	"github.com/baton/baton/internal/testing/pgserver"
+	"github.com/baton/baton/internal/testing/sqliteserver"
+	"github.com/baton/baton/internal/testing/testserver"
 )
 
 var protecting = []string{"lock", "pessimistic", "optimistic"}
@@ -19,7 +23,7 @@ var protecting = []string{"lock", "pessimistic", "optimistic"}
 // Each database is also the store for the locks.
 func TestShop(t *testing.T) {
 	for name, start := range map[string]func(testing.TB) *testserver.Store{
-		"SQLite": testserver.SQLite, "Postgres": testserver.Postgres, "MySQL": testserver.MySQL,
+		"SQLite": sqliteserver.Start, "Postgres": pgserver.Start, "MySQL": mysqlserver.Start,
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
@@ -47,7 +51,7 @@ func TestFlashSaleSellsExactlyTheStock(t *testing.T) {
 
 func TestAStoreThatKeepsNoResponsesLeavesThemToTheDatabase(t *testing.T) {
 	t.Parallel()
-	_, urls := site{testserver.SQLite(t), testserver.Etcd(t)}.start(t, 2)
+	_, urls := site{sqliteserver.Start(t), etcdserver.Start(t)}.start(t, 2)
 	click := shopper.Purchase{User: "ann", Item: "phone", Quantity: 1}
 	buy(t, click, urls[0], http.StatusCreated)
 	buy(t, click, urls[1], http.StatusCreated)
@@ -249,6 +253,8 @@ func TestBadFlagsAreExplained(t *testing.T) {
 		"--db=shop.db":                      "--db",
 		"--db=mysql://ann:hunter2%@/shop":   "--db",
 		"--store=nosuch://ann:hunter2@host": "unknown scheme",
+		"--queue=redis://ann:hunter2%@host": "--queue",
+		"--grpc=9090":                       "--grpc",
 		"extra":                             "only flags",
 	} {
 		in := localSite(t).command(t, flag)

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -14,14 +15,15 @@ import (
 
 	"github.com/baton/baton"
 	"github.com/baton/baton/driver"
-	"github.com/baton/baton/internal/testserver"
+	"github.com/baton/baton/internal/testing/etcdserver"
+	"github.com/baton/baton/internal/testing/testserver"
 )
 
 // startWithUsers starts a server on which "app" may write under /baton/ and
 // "reader" may read there. Every password is s3cret.
 func startWithUsers(t *testing.T) *testserver.Store {
 	t.Helper()
-	server := testserver.Etcd(t)
+	server := etcdserver.Start(t)
 	admin, ctx := plainClient(t, server), within(t)
 	for user, right := range map[string]authpb.Permission_Type{
 		"root": clientv3.PermReadWrite, "app": clientv3.PermReadWrite, "reader": clientv3.PermRead,
@@ -61,6 +63,61 @@ func TestWrongPasswordOrRightsAreRefusedAtOnce(t *testing.T) {
 	if _, err := open(t, urlOf(server, "reader:s3cret@", "/baton")).Lock(within(t), "job"); !errors.Is(err, driver.ErrRefused) {
 		t.Errorf("without the right to write, Lock gave %v", err)
 	}
+}
+
+func TestARefusedNameFailsNoOtherThatIsSentWithIt(t *testing.T) {
+	t.Parallel()
+	server := startWithUsers(t)
+	_, err := clientAs(t, server, "root", "s3cret").RoleGrantPermission(within(t), "reader", "/baton/open", "/baton/opeo", clientv3.PermissionType(clientv3.PermReadWrite))
+	must(t, err)
+	locker := open(t, urlOf(server, "reader:s3cret@", "/baton"), baton.TTL(time.Minute))
+	var calls sync.WaitGroup
+	for i := range 100 {
+		calls.Go(func() {
+			name, want := fmt.Sprint("open ", i), error(nil)
+			if i%5 == 0 {
+				name, want = "closed", driver.ErrRefused
+			}
+			held, err := locker.Lock(within(t), name)
+			if err == nil {
+				err = held.Unlock(within(t))
+			}
+			if !errors.Is(err, want) {
+				t.Errorf("%s: %v", name, err)
+			}
+		})
+	}
+	calls.Wait()
+}
+
+func TestARightThatIsTakenAwayFailsNoOtherNamesRenewal(t *testing.T) {
+	t.Parallel()
+	server := startWithUsers(t)
+	root := clientAs(t, server, "root", "s3cret")
+	for from, to := range map[string]string{"/baton/kept": "/baton/kepu", "/baton/lost": "/baton/losu"} {
+		_, err := root.RoleGrantPermission(within(t), "reader", from, to, clientv3.PermissionType(clientv3.PermReadWrite))
+		must(t, err)
+	}
+	d := open(t, urlOf(server, "reader:s3cret@", "/baton")).Driver()
+	claims := make([]driver.Claim, 100)
+	for i := range claims {
+		claims[i] = newClaim(fmt.Sprint([]string{"kept", "lost"}[i%2], i), "0", time.Hour)
+		claims[i].ID = fmt.Sprintf("%032x", i)
+		ask(t, d.Enqueue, claims[i], driver.Holding)
+	}
+	_, err := root.RoleRevokePermission(within(t), "reader", "/baton/lost", "/baton/losu")
+	must(t, err)
+	_, err = root.RoleRevokePermission(within(t), "reader", "/baton/", "/baton0")
+	must(t, err)
+	var calls sync.WaitGroup
+	for i, c := range claims {
+		calls.Go(func() {
+			if _, err := d.Renew(within(t), c); !errors.Is(err, []error{nil, driver.ErrRefused}[i%2]) {
+				t.Errorf("%s: %v", c.Name, err)
+			}
+		})
+	}
+	calls.Wait()
 }
 
 // Setting a password ends the user's logins, as five idle minutes do.

@@ -11,7 +11,6 @@
 package etcdstore
 
 import (
-	"cmp"
 	"context"
 	"slices"
 	"strings"
@@ -20,8 +19,8 @@ import (
 	clientv3 "go.etcd.io/etcd/client/v3"
 
 	"github.com/baton/baton/driver"
-	"github.com/baton/baton/internal/queue"
-	"github.com/baton/baton/internal/session"
+	"github.com/baton/baton/internal/engine/session"
+	"github.com/baton/baton/internal/storekit/queue"
 )
 
 // A Store is a client of the locks under one prefix. Pass it to baton.New.
@@ -29,7 +28,7 @@ type Store struct {
 	client     *clientv3.Client
 	ownsClient bool
 	prefix     string // ends with a slash
-	pool       *session.Pool[*lease]
+	pool       *session.Pool[*leaseSession]
 }
 
 // An Option changes how a Store is set up.
@@ -46,13 +45,13 @@ func New(client *clientv3.Client, opts ...Option) *Store {
 	for _, opt := range opts {
 		opt(s)
 	}
-	s.pool = session.NewPool(s.grant)
+	s.pool = session.NewPool(session.Config[*leaseSession]{Open: s.grant, CheckCost: 3})
 	return s
 }
 
 // Features implements [driver.Driver].
 func (s *Store) Features() driver.Features {
-	return driver.Features{Fair: true, Shared: true, Counted: true, MinHold: true}
+	return driver.Features{Fair: true, Shared: true, Counted: true, MinHold: true, StrictRelease: true, Handles: true}
 }
 
 // Enqueue implements [driver.Driver].
@@ -62,6 +61,9 @@ func (s *Store) Enqueue(ctx context.Context, c driver.Claim) (driver.Status, err
 
 // Renew implements [driver.Driver].
 func (s *Store) Renew(ctx context.Context, c driver.Claim) (driver.Status, error) {
+	if c.Held && !s.pool.Has(c.ID) {
+		return s.renewDetached(ctx, c)
+	}
 	return s.pool.Renew(ctx, c)
 }
 
@@ -72,19 +74,13 @@ func (s *Store) Release(ctx context.Context, r driver.Release) error {
 
 // List implements [driver.Driver]. etcd keeps no times, so it shows none.
 func (s *Store) List(ctx context.Context, q driver.Query) ([]driver.Entry, error) {
-	from := s.prefix + escape(q.Prefix)
-	if q.Exact {
-		from = s.queueKey(q.Prefix)
-	}
-	resp, err := s.client.Get(clientv3.WithRequireLeader(ctx), from, clientv3.WithPrefix())
+	kvs, err := s.read(clientv3.WithRequireLeader(ctx), q)
 	if err != nil {
 		return nil, classify(err)
 	}
-	slices.SortFunc(resp.Kvs, func(a, b *mvccpb.KeyValue) int { return cmp.Compare(a.CreateRevision, b.CreateRevision) })
-
 	var entries []driver.Entry
 	walks := map[string]queue.Walk{}
-	for _, kv := range resp.Kvs {
+	for _, kv := range kvs {
 		name, id, ok := s.splitKey(string(kv.Key))
 		if !ok {
 			continue
@@ -95,10 +91,39 @@ func (s *Store) List(ctx context.Context, q driver.Query) ([]driver.Entry, error
 		}
 		walk := walks[name]
 		e.Name, e.ID, e.State = name, id, walk.Next(e.Mode, e.Limit)
+		e.Released = kv.Version > 1 && clientv3.LeaseID(kv.Lease) != detachedLease(id) // it was moved, and not by Detach
 		walks[name] = walk
 		entries = append(entries, e)
 	}
 	return entries, nil
+}
+
+// read returns the keys that a query needs, oldest first.
+func (s *Store) read(ctx context.Context, q driver.Query) ([]*mvccpb.KeyValue, error) {
+	from := s.prefix + escape(q.Prefix)
+	if q.Exact {
+		from = s.queueKey(q.Prefix)
+	}
+	if q.Exact && q.Holders {
+		head, err := s.client.Get(ctx, from, clientv3.WithPrefix(), clientv3.WithLimit(fewKeys),
+			clientv3.WithSort(clientv3.SortByCreateRevision, clientv3.SortAscend))
+		if err != nil {
+			return nil, err
+		}
+		if !head.More || slices.ContainsFunc(head.Kvs, isExclusive) { // nothing behind that one holds
+			return head.Kvs, nil
+		}
+	}
+	all, err := s.client.Get(ctx, from, clientv3.WithPrefix())
+	if err != nil {
+		return nil, err
+	}
+	return oldestFirst(all.Kvs), nil
+}
+
+func isExclusive(kv *mvccpb.KeyValue) bool {
+	e, _ := decode(kv) // List reports the error
+	return e.Mode == driver.Exclusive
 }
 
 // Close implements [driver.Driver].

@@ -13,13 +13,14 @@ import (
 	"github.com/baton/baton"
 	"github.com/baton/baton/driver"
 	"github.com/baton/baton/driver/drivertest"
-	"github.com/baton/baton/internal/testserver"
+	"github.com/baton/baton/internal/testing/etcdserver"
+	"github.com/baton/baton/internal/testing/testserver"
 	"github.com/baton/baton/store/etcdstore"
 )
 
 func TestConformance(t *testing.T) {
 	t.Parallel()
-	server := testserver.Etcd(t)
+	server := etcdserver.Start(t)
 	drivertest.Run(t, func(t *testing.T) driver.Driver {
 		d, err := driver.Open(t.Context(), server.URL())
 		must(t, err)
@@ -29,7 +30,7 @@ func TestConformance(t *testing.T) {
 
 func TestNewBorrowsAClient(t *testing.T) {
 	t.Parallel()
-	server := testserver.Etcd(t)
+	server := etcdserver.Start(t)
 	client := plainClient(t, server)
 	locker, err := baton.New(etcdstore.New(client, etcdstore.Prefix("/shop/")))
 	must(t, err)
@@ -46,7 +47,7 @@ func TestNewBorrowsAClient(t *testing.T) {
 
 func TestStoredLayout(t *testing.T) {
 	t.Parallel()
-	server := testserver.Etcd(t)
+	server := etcdserver.Start(t)
 	client, locker := plainClient(t, server), open(t, server.URL())
 	held := lock(t, locker, "a/b@100%", baton.Limit(3), baton.Owner("web 1"))
 	all, err := client.Get(within(t), "/", clientv3.WithPrefix())
@@ -68,7 +69,7 @@ func TestStoredLayout(t *testing.T) {
 
 func TestATTLThatTheServerLengthens(t *testing.T) {
 	t.Parallel()
-	server := testserver.Etcd(t)
+	server := etcdserver.Start(t)
 	client, d := plainClient(t, server), open(t, server.URL()).Driver()
 	for digit, c := range map[string]struct {
 		ttl     time.Duration
@@ -93,7 +94,7 @@ func TestATTLThatTheServerLengthens(t *testing.T) {
 // Such a release moves the key to a lease that its owner's renewals do not reach.
 func TestAnotherClientsDelayedReleaseEndsRenewals(t *testing.T) {
 	t.Parallel()
-	server := testserver.Etcd(t)
+	server := etcdserver.Start(t)
 	owner, other := open(t, server.URL()).Driver(), open(t, server.URL()).Driver()
 	for digit, state := range []driver.State{driver.Holding, driver.Waiting} {
 		claim := newClaim("job", strconv.Itoa(digit), time.Hour)

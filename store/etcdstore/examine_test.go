@@ -6,7 +6,8 @@ import (
 	"testing"
 
 	"github.com/baton/baton/driver"
-	"github.com/baton/baton/internal/testserver"
+	"github.com/baton/baton/internal/testing/etcdserver"
+	"github.com/baton/baton/internal/testing/testserver"
 )
 
 // wantFindings looks for each line among the findings, written as
@@ -27,9 +28,17 @@ func wantFindings(t *testing.T, url string, lines ...string) {
 	}
 }
 
-func TestExamineApprovesThreeMembers(t *testing.T) {
+func TestExamineOfThreeMembers(t *testing.T) {
 	t.Parallel()
-	wantFindings(t, testserver.EtcdCluster(t).URL(), "members: ok: 3 voting, of which 1 may fail", "alarms: ok", "shortest lease: ok: 2s")
+	wantFindings(t, etcdserver.Cluster(t).URL(), "members: ok: 3 voting, of which 1 may fail", "alarms: ok", "shortest lease: ok: 2s",
+		"endpoints: risk", "can revoke live leases") // Debian's release is one of those that can
+}
+
+func TestExamineFindsEndpointsOfTwoClusters(t *testing.T) {
+	t.Parallel()
+	one, other := etcdserver.Start(t), etcdserver.Start(t)
+	wantFindings(t, one.URL(), "endpoints: ok")
+	wantFindings(t, one.URLFor([]string{one.Addrs[0], other.Addrs[0]}), "endpoints: risk: they belong to different clusters")
 }
 
 func TestExamineNeedsNoAdministrator(t *testing.T) {
@@ -39,7 +48,7 @@ func TestExamineNeedsNoAdministrator(t *testing.T) {
 
 func TestAFullDatabaseRefusesClaimsAndExamineSaysWhy(t *testing.T) {
 	t.Parallel()
-	server := testserver.EtcdWith(t, "http://"+testserver.Addr(t), "--quota-backend-bytes=500000")
+	server := etcdserver.StartWith(t, "http://"+testserver.Addr(t), "--quota-backend-bytes=500000")
 	if _, err := plainClient(t, server).Put(within(t), "filler", strings.Repeat("x", 600_000)); err == nil {
 		t.Fatal("the quota was not reached")
 	}

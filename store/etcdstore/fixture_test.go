@@ -11,7 +11,7 @@ import (
 
 	"github.com/baton/baton"
 	"github.com/baton/baton/driver"
-	"github.com/baton/baton/internal/testserver"
+	"github.com/baton/baton/internal/testing/testserver"
 )
 
 // within gives a context whose end tells a hang from a slow machine.

@@ -17,10 +17,11 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/baton/baton/driver"
-	"github.com/baton/baton/internal/clusterurl"
+	"github.com/baton/baton/internal/storekit/address"
+	"github.com/baton/baton/internal/storekit/clusterurl"
 )
 
-func init() { driver.Register("etcd", open) }
+func init() { address.Register("etcd", address.Parse, open) }
 
 func open(ctx context.Context, u *url.URL) (driver.Driver, error) {
 	target, err := clusterurl.Parse(u, "2379")

@@ -6,6 +6,7 @@
 package memstore
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -16,7 +17,7 @@ import (
 	"time"
 
 	"github.com/baton/baton/driver"
-	"github.com/baton/baton/internal/queue"
+	"github.com/baton/baton/internal/storekit/queue"
 )
 
 func init() {
@@ -43,8 +44,7 @@ type Store struct {
 
 type claim struct {
 	driver.Entry
-	notify   func(driver.Notice)
-	released bool // with a delay
+	notify func(driver.Notice)
 }
 
 // New returns an empty store.
@@ -75,7 +75,7 @@ func (s *Store) SetOutage(down bool) {
 
 // Features implements [driver.Driver].
 func (s *Store) Features() driver.Features {
-	return driver.Features{Fair: true, Shared: true, Counted: true, MinHold: true}
+	return driver.Features{Fair: true, Shared: true, Counted: true, MinHold: true, StrictRelease: true, GrantTime: true, Handles: true}
 }
 
 // Enqueue implements [driver.Driver].
@@ -106,18 +106,23 @@ func (s *Store) Renew(_ context.Context, c driver.Claim) (st driver.Status, err 
 
 // Release implements [driver.Driver].
 func (s *Store) Release(_ context.Context, r driver.Release) error {
-	return s.serve(func() {
+	var gone error
+	err := s.serve(func() {
 		c := s.find(r.Name, r.ID)
 		if c == nil {
+			if r.Strict {
+				gone = driver.ErrGone
+			}
 			return
 		}
-		c.released, c.Expires = true, time.Now().Add(r.After)
+		c.Released, c.Expires = true, time.Now().Add(r.After)
 		s.settle(r.Name)
 		q := s.queues[r.Name]
 		if next := slices.IndexFunc(q, func(c *claim) bool { return c.State == driver.Waiting }); r.After > 0 && next >= 0 {
 			s.tell(q[next], driver.Notice{})
 		}
 	})
+	return cmp.Or(err, gone)
 }
 
 // List implements [driver.Driver].
@@ -158,7 +163,8 @@ func (s *Store) serve(request func()) error {
 }
 
 func (s *Store) tell(c *claim, n driver.Notice) {
-	s.notices = append(s.notices, func() { c.notify(n) })
+	notify := c.notify
+	s.notices = append(s.notices, func() { notify(n) })
 }
 
 func (s *Store) unlock() {
@@ -210,16 +216,17 @@ func (s *Store) verdict(c driver.Claim) driver.State {
 
 func (s *Store) renew(request driver.Claim) driver.Status {
 	c := s.find(request.Name, request.ID)
-	if c == nil || c.released {
+	if c == nil || c.Released {
 		return driver.Status{State: driver.Gone}
 	}
 	now := time.Now()
-	c.Expires = now.Add(request.TTL)
+	c.Expires, c.notify = now.Add(request.TTL), request.Notify
 	st := driver.Status{State: c.State, Token: c.Token, Lease: request.TTL}
 	if c.State == driver.Waiting {
 		q := s.queues[c.Name]
 		first := slices.MinFunc(q, func(a, b *claim) int { return a.Expires.Compare(b.Expires) })
 		st.Holder, st.Recheck = q[0].Owner, max(first.Expires.Sub(now), 1)
+		st.Ahead = q[slices.Index(q, c)-1].ID
 	}
 	return st
 }

@@ -36,3 +36,8 @@ func (s *Store) SaveResponse(_ context.Context, key string, value []byte, keep t
 func (s *Store) sweepResponses() {
 	maps.DeleteFunc(s.responses, func(_ string, r response) bool { return !r.live() })
 }
+
+// ForgetResponse implements [driver.Forgetter].
+func (s *Store) ForgetResponse(_ context.Context, key string) error {
+	return s.serve(func() { delete(s.responses, key) })
+}

@@ -14,17 +14,30 @@ import (
 	"github.com/go-sql-driver/mysql"
 
 	"github.com/baton/baton/driver"
-	"github.com/baton/baton/internal/sqlstore"
+	"github.com/baton/baton/internal/engine/sqlstore"
 )
 
+// NOW() and UNIX_TIMESTAMP(x) go through the session's time zone.
+const now = "(TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(3)) DIV 1000)"
+
 var dialect = sqlstore.Dialect{
-	// NOW() and UNIX_TIMESTAMP(x) go through the session's time zone.
-	Now:       "(TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(3)) DIV 1000)",
-	BytesOpen: "x'", BytesClose: "'", Parameter: "?", KeepExisting: "ON DUPLICATE KEY UPDATE id = id",
+	Now: now, Replicated: "@@log_bin", Parameter: "?",
+	Bytes: sqlstore.Literal{Open: "x'", Close: "'"}, Text: sqlstore.Literal{Open: "'", Close: "'"},
 	// A scan of a small table would wait for the rows of other names.
-	Update: "UPDATE baton_claims FORCE INDEX (PRIMARY)",
-	Delete: "DELETE baton_claims FROM baton_claims FORCE INDEX (PRIMARY)",
+	ByKey: " FORCE INDEX (PRIMARY)", ByMode: " FORCE INDEX (baton_claims_modes)",
+	Update:        "UPDATE baton_claims FORCE INDEX (PRIMARY)",
+	Delete:        "DELETE baton_claims FROM baton_claims FORCE INDEX (PRIMARY)",
+	KeepExisting:  "ON DUPLICATE KEY UPDATE id = id",
+	RenewExisting: "ON DUPLICATE KEY UPDATE expires = IF(released = 0 AND expires >= " + now + ", " + extend("VALUES(expires)") + ", expires)",
+	Extend:        extend,
 }
+
+// extend adds a millisecond if need be, since a row that stays the same is not logged.
+func extend(end string) string { return end + " + (expires = " + end + ")" }
+
+// zeroIfWritable overflows on a read-only server. That would let an
+// administrator's account write, and so grant what the primary has granted too.
+const zeroIfWritable = "~0 * (CONCAT(@@read_only) NOT IN ('0', 'OFF')) * 2"
 
 // A transaction that takes several messages keeps its locks while the client is
 // paused or cut off. These make the server end such a session soon.
@@ -33,13 +46,19 @@ const (
 	restoreIdling = "SET SESSION wait_timeout = @baton_wait_timeout"
 )
 
-// database implements sqlstore.Database.
+// database implements sqlstore.Server and sqlstore.Remover.
 type database struct {
 	db *sql.DB
 	// stepwise is set once the pool has refused several statements in one
 	// message, as it does unless its DSN has multiStatements=true.
 	stepwise atomic.Bool
 	checked  atomic.Bool
+	// readCommitted says that the sessions have that isolation already.
+	readCommitted bool
+
+	oneOfMany bool // the URL has other hosts
+	alone     bool // commits count without a replica
+	semiSync  atomic.Pointer[semiSync]
 }
 
 // check learns how the pool is set up, before its first use.
@@ -63,62 +82,124 @@ func (d *database) check(ctx context.Context) error {
 	return nil
 }
 
-func (d *database) Query(ctx context.Context, statement string, each sqlstore.Each, args ...any) error {
+// session runs requests on one connection, and closes it if one fails. That rolls
+// back whatever state it is in. After a failover, the next connection may also
+// reach the new primary.
+func (d *database) session(ctx context.Context, requests func(*sql.Conn) error) error {
 	if err := d.check(ctx); err != nil {
 		return err
 	}
-	return sqlstore.Query(ctx, d.db, statement, each, args...)
-}
-
-func (d *database) Transact(ctx context.Context, buckets []int, statements []string, each sqlstore.Each) error {
-	rows := "(" + strings.ReplaceAll(strings.Trim(fmt.Sprint(buckets), "[]"), " ", "), (") + ")"
-	messages := slices.Concat([]string{
-		"SET TRANSACTION ISOLATION LEVEL READ COMMITTED",
-		"START TRANSACTION",
-		"INSERT INTO baton_buckets VALUES " + rows + " " + dialect.KeepExisting, // locks them, new or not
-	}, statements, []string{"COMMIT AND NO CHAIN NO RELEASE"})
-	if d.stepwise.Load() {
-		messages = slices.Concat([]string{limitIdling}, messages, []string{restoreIdling})
-	} else {
-		messages = []string{strings.Join(messages, "; ")}
-	}
-
 	conn, err := d.db.Conn(ctx)
 	if err != nil {
 		return err
 	}
 	defer func() { _ = conn.Close() }()
-	for _, message := range messages {
+	if err = requests(conn); err != nil {
+		discard(conn)
+	}
+	return err
+}
+
+func discard(conn *sql.Conn) { _ = conn.Raw(func(any) error { return sqldriver.ErrBadConn }) }
+
+// send makes as few requests as the pool allows.
+func (d *database) send(ctx context.Context, conn *sql.Conn, statements []string, each sqlstore.Each) error {
+	if !d.stepwise.Load() {
+		statements = []string{strings.Join(statements, "; ")}
+	}
+	for _, message := range statements {
 		if err := sqlstore.Query(ctx, conn, message, each); err != nil {
-			// Closing the connection rolls back whatever state it is in. After
-			// a failover, the next one may also reach the new primary.
-			_ = conn.Raw(func(any) error { return sqldriver.ErrBadConn })
 			return err
 		}
 	}
 	return nil
 }
 
-func (d *database) Create(ctx context.Context) error {
-	for statement := range strings.SplitSeq(strings.TrimSuffix(strings.TrimSpace(schema), ";"), ";") {
-		if err := d.Query(ctx, statement, nil); err != nil {
+func (d *database) Query(ctx context.Context, statement string, each sqlstore.Each, args ...any) error {
+	return d.session(ctx, func(conn *sql.Conn) error { return sqlstore.Query(ctx, conn, statement, each, args...) })
+}
+
+func (d *database) Transact(ctx context.Context, buckets []int, statements []string, each sqlstore.Each) error {
+	return d.session(ctx, func(conn *sql.Conn) error {
+		if len(buckets) == 0 {
+			return d.send(ctx, conn, statements, each)
+		}
+		rows := "(" + strings.ReplaceAll(strings.Trim(fmt.Sprint(buckets), "[]"), " ", "), (") + " + " + zeroIfWritable + ")"
+		script := slices.Concat([]string{
+			"SET TRANSACTION ISOLATION LEVEL READ COMMITTED",
+			"START TRANSACTION",
+			"INSERT INTO baton_buckets VALUES " + rows + " " + dialect.KeepExisting, // locks them, new or not
+		}, statements, []string{"COMMIT AND NO CHAIN NO RELEASE"})
+		if d.readCommitted {
+			script = script[1:]
+		}
+		if d.stepwise.Load() {
+			script = slices.Concat([]string{limitIdling}, script, []string{restoreIdling})
+		}
+		return d.confirm(ctx, conn, func() error { return d.send(ctx, conn, script, each) })
+	})
+}
+
+// Remove declines where a commit has to be confirmed.
+func (d *database) Remove(ctx context.Context, statement string) (removed bool, err error) {
+	err = d.session(ctx, func(conn *sql.Conn) error {
+		if role, err := d.semiSyncRole(ctx, conn); err != nil || role != "" {
 			return err
 		}
+		result, err := conn.ExecContext(ctx, statement+" AND "+zeroIfWritable+" = 0")
+		if err != nil {
+			return err
+		}
+		rows, err := result.RowsAffected()
+		removed = rows > 0
+		return err
+	})
+	return removed, err
+}
+
+// Writable adds and removes a bucket of no name where a replica has to confirm commits.
+func (d *database) Writable(ctx context.Context) error {
+	var role string
+	err := d.session(ctx, func(conn *sql.Conn) (err error) {
+		if _, err = conn.ExecContext(ctx, "SELECT "+zeroIfWritable); d.oneOfMany {
+			// A right that a read-only host misses would also keep the primary from being chosen.
+			if refusal := refuseReplica(ctx, conn); err == nil || errors.Is(refusal, driver.ErrRefused) {
+				err = refusal
+			}
+		}
+		if err == nil {
+			role, err = d.semiSyncRole(ctx, conn)
+		}
+		if role == "" {
+			return err
+		}
+		return d.confirm(ctx, conn, func() error { return nil }) // spares a deposed server the write
+	})
+	if err == nil && role != "" {
+		if err = d.Transact(ctx, []int{32767}, []string{"DELETE FROM baton_buckets WHERE id = 32767"}, nil); number(err) == noSuchTable || number(err) == noRight {
+			return nil
+		}
 	}
-	return nil
+	return err
 }
 
 // Error numbers that MySQL and MariaDB share.
 const (
 	syntaxError      = 1064
+	noRight          = 1142
 	noSuchTable      = 1146
 	hostNotAllowed   = 1130
 	lockWaitTimeout  = 1205
 	deadlock         = 1213
 	tooManyForUser   = 1203
 	userLimitReached = 1226
+	noPrivilege      = 1227
 	unknownTimeZone  = 1298
 	statementBinlog  = 1665
+	optionPrevents   = 1290 // --read-only
+	outOfRange       = 1690 // zeroIfWritable
+	readOnlySession  = 1792
+	readOnlyMode     = 1836
 )
 
 func number(err error) uint16 {
@@ -146,6 +227,10 @@ func (*database) Classify(err error) error {
 		return fmt.Errorf("%w: %w", sqlstore.ErrAgain, e)
 	case noSuchTable:
 		return fmt.Errorf("%w: %w", sqlstore.ErrNoTables, e)
+	case outOfRange:
+		return sqlstore.ErrReadOnly
+	case optionPrevents, readOnlySession, readOnlyMode:
+		return fmt.Errorf("%w: %w", sqlstore.ErrReadOnly, e)
 	case tooManyForUser, userLimitReached:
 		return err // of class 42, but they pass
 	case hostNotAllowed, unknownTimeZone, statementBinlog:

@@ -2,28 +2,31 @@
 // clock.
 //
 // Its URLs are mysql://user:password@host:3306/database, or mariadb://. No hold
-// or waiter ties up a connection. All clients must write to the same server.
+// or waiter ties up a connection. With several hosts in the URL, requests go to
+// the one that takes writes.
 package mysqlstore
 
 import (
 	"context"
 	"database/sql"
+	sqldriver "database/sql/driver"
 	_ "embed"
 	"errors"
+	"fmt"
 	"maps"
-	"net/url"
 	"time"
 
 	"github.com/go-sql-driver/mysql"
 
 	"github.com/baton/baton/driver"
-	"github.com/baton/baton/internal/sqlstore"
-	"github.com/baton/baton/internal/sqlurl/mysqlurl"
+	"github.com/baton/baton/internal/engine/sqlstore"
+	"github.com/baton/baton/internal/storekit/address"
+	"github.com/baton/baton/internal/storekit/mysqlurl"
 )
 
 func init() {
-	driver.Register("mysql", open)
-	driver.Register("mariadb", open)
+	address.Register("mysql", mysqlurl.Parse, open)
+	address.Register("mariadb", mysqlurl.Parse, open)
 }
 
 // connections is the size of a pool that a URL opens.
@@ -37,20 +40,27 @@ var schema string
 func Schema() string { return schema }
 
 // A Store is a [driver.Driver], a [driver.Responses] and a [driver.Examiner].
-type Store struct {
-	*shared
-	db  *database
-	own bool
-}
+type Store struct{ *shared }
 
 type shared = sqlstore.Store
 
 // An Option changes a Store.
-type Option func(*sqlstore.Config)
+type Option func(*settings)
 
-// Poll sets the longest pause between looks at the queues that have waiters,
-// like the URL parameter "poll". The default, also for zero or less, is 100 ms.
-func Poll(d time.Duration) Option { return func(c *sqlstore.Config) { c.Poll = d } }
+type settings struct {
+	poll  time.Duration
+	alone bool
+}
+
+// WithoutReplicas lets locking go on while semi-synchronous replication has
+// fallen back to asynchronous, like the URL parameter "replicas=0". A failover
+// can then give a second holder.
+func WithoutReplicas() Option { return func(s *settings) { s.alone = true } }
+
+// Poll sets the longest pause between looks at a queue while a waiter is near
+// its front, like the URL parameter "poll". The default, also for zero or less,
+// is 100 ms.
+func Poll(d time.Duration) Option { return func(s *settings) { s.poll = d } }
 
 // New returns a store in the database of a pool from go-sql-driver/mysql. It
 // makes its tables on first use and never closes the pool.
@@ -59,38 +69,69 @@ func Poll(d time.Duration) Option { return func(c *sqlstore.Config) { c.Poll = d
 // Without it there are about ten, and a client that is paused between them
 // blocks others for three seconds.
 func New(db *sql.DB, opts ...Option) *Store {
-	d := &database{db: db}
-	return &Store{db: d, shared: sqlstore.New(sqlstore.Config{Database: d, Dialect: dialect, Lanes: 2}, opts)}
+	return newStore([]*sql.DB{db}, false, sqlstore.Apply(opts))
 }
 
-func open(ctx context.Context, u *url.URL) (driver.Driver, error) {
-	u, poll, err := sqlstore.CutPoll(u)
+func newStore(pools []*sql.DB, own bool, with settings) *Store {
+	config := sqlstore.Config{Lanes: 2, Poll: with.poll}
+	for _, db := range pools {
+		config.Hosts = append(config.Hosts, &database{db: db, readCommitted: own, oneOfMany: len(pools) > 1, alone: with.alone})
+	}
+	s := &Store{shared: sqlstore.New(config)}
+	if own {
+		sqlstore.Own(s.shared, func() (err error) {
+			for _, db := range pools {
+				err = errors.Join(err, db.Close())
+			}
+			return err
+		})
+	}
+	return s
+}
+
+func open(ctx context.Context, target *mysqlurl.Target) (driver.Driver, error) {
+	poll, err := sqlstore.ReadPoll(target.Params)
 	if err != nil {
 		return nil, err
 	}
-	db, err := mysqlurl.Open(u, func(c *mysql.Config) {
+	replicas, alone := target.Params["replicas"]
+	if alone && replicas != "0" {
+		return nil, fmt.Errorf("%w MySQL URL: replicas=%q is not 0; the server decides how many replicas must confirm", driver.ErrInvalid, replicas)
+	}
+	connectors, err := target.Connectors(func(c *mysql.Config) {
 		session := map[string]string{"autocommit": "1"}
 		maps.Copy(session, c.Params)
-		c.Params, c.MultiStatements, c.RejectReadOnly = session, true, true
+		c.Params, c.MultiStatements = session, true
 	})
 	if err != nil {
 		return nil, err
 	}
-	db.SetMaxOpenConns(connections)
-	db.SetMaxIdleConns(connections)
-	s := New(db, Poll(poll))
-	s.own = true
+	var pools []*sql.DB
+	for _, c := range connectors {
+		db := sql.OpenDB(readCommitted{c})
+		db.SetMaxOpenConns(connections)
+		db.SetMaxIdleConns(connections)
+		pools = append(pools, db)
+	}
+	s := newStore(pools, true, settings{poll: poll, alone: alone})
 	if err := sqlstore.Prepare(ctx, s.shared); err != nil {
 		return nil, errors.Join(err, s.Close())
 	}
 	return s, nil
 }
 
-// Close stops the store's goroutines, and closes the pool if a URL opened it.
-func (s *Store) Close() error {
-	err := s.shared.Close()
-	if s.own {
-		err = errors.Join(err, s.db.db.Close())
+// readCommitted spares each transaction a statement. MySQL and MariaDB have
+// different names for the variable, so it cannot go into the DSN.
+type readCommitted struct{ sqldriver.Connector }
+
+func (c readCommitted) Connect(ctx context.Context) (sqldriver.Conn, error) {
+	conn, err := c.Connector.Connect(ctx)
+	if err != nil {
+		return nil, err
 	}
-	return err
+	if _, err := conn.(sqldriver.ExecerContext).ExecContext(ctx, "SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED", nil); err != nil {
+		_ = conn.Close()
+		return nil, err
+	}
+	return conn, nil
 }

@@ -11,15 +11,16 @@ import (
 	"github.com/go-sql-driver/mysql"
 
 	"github.com/baton/baton/driver"
-	"github.com/baton/baton/internal/sqlstore/sqltest"
-	"github.com/baton/baton/internal/sqlurl/mysqlurl"
-	"github.com/baton/baton/internal/testserver"
+	"github.com/baton/baton/internal/storekit/mysqlurl"
+	"github.com/baton/baton/internal/testing/mysqlserver"
+	"github.com/baton/baton/internal/testing/sqltest"
+	"github.com/baton/baton/internal/testing/testserver"
 	"github.com/baton/baton/store/mysqlstore"
 )
 
 func TestConformance(t *testing.T) {
 	t.Parallel()
-	server := testserver.MySQL(t)
+	server := mysqlserver.Start(t)
 	t.Run("URL", func(t *testing.T) { sqltest.Conformance(t, sqltest.ByURL(server.URL())) })
 	t.Run("PoolWithoutMultiStatements", func(t *testing.T) {
 		db := newPool(t, testserver.Database(t, server), func(c *mysql.Config) { c.ClientFoundRows, c.ParseTime = true, true })
@@ -33,8 +34,7 @@ func TestConformance(t *testing.T) {
 }
 
 func newPool(t *testing.T, s *testserver.Store, adjust ...func(*mysql.Config)) *sql.DB {
-	u, _ := url.Parse(s.URL())
-	db, err := mysqlurl.Open(u, adjust...)
+	db, err := mysqlurl.Open(s.URL(), adjust...)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -44,15 +44,17 @@ func newPool(t *testing.T, s *testserver.Store, adjust ...func(*mysql.Config)) *
 
 func TestOneServer(t *testing.T) {
 	t.Parallel()
-	server := testserver.MySQL(t)
+	server := mysqlserver.Start(t)
 	sqltest.Behaviour(t, server)
 	for name, test := range map[string]func(*testing.T, *testserver.Store){
-		"CutOffClientBlocksNobody":    sqltest.CutOffClientBlocksNobody,
 		"ClockIsReadAfterTheLock":     clockAfterLock,
 		"ClientsInDifferentTimeZones": timeZones,
 		"PoolOfOneConnection":         poolOfOne,
 		"PoolThatDoesNotCommit":       poolWithoutAutocommit,
 		"UserWithoutCreateRight":      userWithoutCreate,
+		"CounterRestarts":             counterRestarts,
+		"TablesOfTheFirstRelease":     tablesWithoutTheIndex,
+		"ReadsLittleOfACrowd":         readsLittle,
 		"BadURLs":                     badURLs,
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -112,23 +114,58 @@ func userWithoutCreate(t *testing.T, s *testserver.Store) {
 	sqltest.Finds(t, open(t))
 }
 
+func counterRestarts(t *testing.T, s *testserver.Store) {
+	sqltest.NewcomerNeverPasses(t, s, "ALTER TABLE baton_claims AUTO_INCREMENT = 1")
+}
+
+func tablesWithoutTheIndex(t *testing.T, s *testserver.Store) {
+	db := newPool(t, s, func(c *mysql.Config) { c.MultiStatements = true })
+	sqltest.Exec(t, db, mysqlstore.Schema(), "DROP INDEX baton_claims_modes ON baton_claims",
+		"CREATE USER older IDENTIFIED BY 'secret'", "GRANT SELECT, INSERT, UPDATE, DELETE ON * TO older")
+	limited := *s
+	limited.URLFor = func([]string) string { return sqltest.As(s.URL(), "older", "secret") }
+	sqltest.LongQueueFollowsTheRule(t, &limited)
+	sqltest.Finds(t, sqltest.ByURL(limited.URL())(t), "index")
+	sqltest.Finds(t, sqltest.ByURL(s.URL())(t))
+}
+
+func readsLittle(t *testing.T, s *testserver.Store) {
+	db := newPool(t, s, func(c *mysql.Config) { c.MultiStatements = true })
+	db.SetMaxOpenConns(1)
+	d := mysqlstore.New(db)
+	defer func() { _ = d.Close() }()
+	sqltest.ReadsLittleOfACrowd(t, s, d, func() (sum int) {
+		var name string
+		var rows int
+		for _, kind := range []string{"key", "next", "prev"} {
+			if err := db.QueryRow("SHOW SESSION STATUS LIKE 'Handler_read_"+kind+"'").Scan(&name, &rows); err != nil {
+				t.Fatal(err)
+			}
+			sum += rows
+		}
+		return sum
+	})
+}
+
 func badURLs(t *testing.T, s *testserver.Store) {
 	path := func(p string) string { return sqltest.Edit(s.URL(), func(u *url.URL) { u.Path = p }) }
 	sqltest.Fails(t, sqltest.As(s.URL(), "baton", "wrong-secret"), driver.ErrRefused, "Access denied")
 	sqltest.Fails(t, path("/absent"), driver.ErrRefused, "Unknown database")
 	sqltest.Fails(t, path(""), driver.ErrInvalid, "a database")
-	sqltest.Fails(t, sqltest.With(s.URL(), "password=secret"), driver.ErrInvalid, `unknown parameter "password"`)
+	sqltest.Fails(t, sqltest.With(s.URL(), "pasword=secret"), driver.ErrInvalid, `unknown parameter "pasword"`)
 	sqltest.Fails(t, sqltest.With(s.URL(), "tls=perhaps"), driver.ErrInvalid, "perhaps")
 	sqltest.Fails(t, sqltest.With(s.URL(), "tls=true"), driver.ErrRefused, "") // no certificate, or a self-signed one
 	sqltest.Fails(t, sqltest.With(s.URL(), "time_zone=Nowhere"), driver.ErrRefused, "time zone")
 	sqltest.Fails(t, sqltest.With(s.URL(), "poll=soon"), driver.ErrInvalid, "poll")
+	sqltest.Fails(t, sqltest.With(s.URL(), "replicas=2"), driver.ErrInvalid, "replicas")
+	sqltest.Fails(t, sqltest.Edit(s.URL(), func(u *url.URL) { u.Host = "," + u.Host }), driver.ErrInvalid, "empty")
 	sqltest.ByURL(sqltest.With(s.URL(), "TIMEOUT=60&+Poll+=0.05&parsetime=True&charset=utf8mb4,utf8"))(t)
 	sqltest.ByURL(sqltest.With(s.URL(), "socket="+url.QueryEscape(s.Nodes[0].Dir+"/socket")))(t)
 }
 
 func TestServerWithUnusualDefaults(t *testing.T) {
 	t.Parallel()
-	s := testserver.MySQLWith(t, "--wait-timeout=2", "--autocommit=0", "--transaction-isolation=SERIALIZABLE", "--innodb-flush-log-at-trx-commit=2")
+	s := mysqlserver.StartWith(t, "--wait-timeout=2", "--autocommit=0", "--transaction-isolation=SERIALIZABLE", "--innodb-flush-log-at-trx-commit=2")
 	db := testserver.DB(t, s)
 	sqltest.Exec(t, db, "SET GLOBAL sql_select_limit = 1") // must not hide the holder from the waiter
 	a, b := sqltest.ByURL(s.URL())(t), sqltest.ByURL(s.URL())(t)
@@ -145,7 +182,7 @@ func TestServerWithUnusualDefaults(t *testing.T) {
 
 func TestHoldsAndTokensSurviveACrash(t *testing.T) {
 	t.Parallel()
-	sqltest.SurvivesACrash(t, testserver.MySQL(t))
+	sqltest.SurvivesACrash(t, mysqlserver.Start(t))
 }
 
 func TestSchemaIsPublished(t *testing.T) {

@@ -9,8 +9,9 @@ CREATE TABLE IF NOT EXISTS baton_claims (
   expires  BIGINT NOT NULL,
   released TINYINT NOT NULL DEFAULT 0,
   PRIMARY KEY (name, id),
-  KEY (token)
-) ENGINE = InnoDB;
+  KEY (token),
+  KEY baton_claims_modes (mode, name, token)
+) ENGINE = InnoDB /*T! AUTO_ID_CACHE = 1 */;
 CREATE TABLE IF NOT EXISTS baton_buckets (id SMALLINT PRIMARY KEY) ENGINE = InnoDB;
 CREATE TABLE IF NOT EXISTS baton_responses (
   id       VARBINARY(128) PRIMARY KEY,

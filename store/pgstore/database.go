@@ -3,24 +3,19 @@ package pgstore
 import (
 	"context"
 	"crypto/tls"
+	"crypto/x509"
 	"errors"
 	"fmt"
 	"strings"
+	"sync/atomic"
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/baton/baton/driver"
-	"github.com/baton/baton/internal/sqlstore"
+	"github.com/baton/baton/internal/engine/sqlstore"
 )
-
-var dialect = sqlstore.Dialect{
-	// now() is fixed before a wait for a lock. The subquery is run once a statement.
-	Now:       "(SELECT floor(date_part('epoch', clock_timestamp()) * 1000)::bigint)",
-	BytesOpen: `E'\\x`, BytesClose: "'::bytea", Parameter: "$1::bytea", KeepExisting: "ON CONFLICT DO NOTHING",
-	Update: "UPDATE baton_claims", Delete: "DELETE FROM baton_claims",
-}
 
 const (
 	// lockClass is the first half of the key of baton's advisory locks: "batn".
@@ -29,63 +24,109 @@ const (
 	schemaBucket = -1
 )
 
-// database implements sqlstore.Database. It leaves no state in a session, not
-// even a prepared statement, so a pooler may change sessions between requests.
-type database struct{ pool *pgxpool.Pool }
-
-func (d database) Query(ctx context.Context, statement string, each sqlstore.Each, args ...any) error {
-	rows, err := d.pool.Query(ctx, statement, append([]any{pgx.QueryExecModeExec}, args...)...)
-	if err != nil {
-		return err
-	}
-	return forEach(rows, each)
+// database implements sqlstore.Server and sqlstore.Notifier. Behind a pooler it
+// leaves no state in a session, so that may change between requests.
+type database struct {
+	pool   *pgxpool.Pool
+	schema string // from the URL or an option, if any
+	// ownDurability says that the user has chosen synchronous_commit for this pool.
+	ownDurability bool
+	// forgetful is set once something has dropped a prepared statement.
+	forgetful atomic.Bool
+	found     *atomic.Pointer[string] // the schema in use, which all hosts share
 }
 
-// Transact sends one message, which the server runs as one transaction.
-func (d database) Transact(ctx context.Context, buckets []int, statements []string, each sqlstore.Each) error {
-	// The table's size swings too fast for the planner's statistics.
-	script := "SET TRANSACTION ISOLATION LEVEL READ COMMITTED; SET LOCAL enable_seqscan = off; " +
-		fmt.Sprintf("SELECT count(pg_advisory_xact_lock(%d, bucket)) FROM unnest('{%s}'::int[]) AS bucket; ",
-			lockClass, strings.ReplaceAll(strings.Trim(fmt.Sprint(buckets), "[]"), " ", ",")) +
-		strings.Join(statements, "; ")
-	const preamble = 3
-
-	return d.pool.AcquireFunc(ctx, func(c *pgxpool.Conn) error {
-		results := c.Conn().PgConn().Exec(ctx, script)
-		var err error
-		for i := 0; err == nil && results.NextResult(); i++ {
-			if rows := pgx.RowsFromResultReader(c.Conn().TypeMap(), results.ResultReader()); i < preamble {
-				err = forEach(rows, nil)
-			} else {
-				err = forEach(rows, each)
+func (d *database) Query(ctx context.Context, statement string, each sqlstore.Each, args ...any) error {
+	return d.session(ctx, func(conn *pgx.Conn) error {
+		rows, err := conn.Query(ctx, statement, append([]any{pgx.QueryExecModeExec}, args...)...)
+		if err != nil {
+			return err
+		}
+		defer rows.Close()
+		for rows.Next() {
+			if err := deliver(rows.RawValues(), each); err != nil {
+				return err
 			}
 		}
-		if failure := results.Close(); failure != nil {
-			err = failure
-		}
-		if code(err) == readOnly {
-			// After a failover, a new connection may reach the new primary.
+		return rows.Err()
+	})
+}
+
+func (d *database) session(ctx context.Context, requests func(*pgx.Conn) error) error {
+	return d.pool.AcquireFunc(ctx, func(c *pgxpool.Conn) error {
+		err := requests(c.Conn())
+		if code(err) == readOnly { // after a failover, a new connection may reach the new primary
 			_ = c.Conn().Close(ctx)
 		}
 		return err
 	})
 }
 
-func forEach(rows pgx.Rows, each sqlstore.Each) error {
-	defer rows.Close()
-	for rows.Next() {
-		if each == nil {
-			continue
-		}
-		if err := each(rows.Scan); err != nil {
-			return err
-		}
+// Transact sends one message, which the server runs as one transaction.
+func (d *database) Transact(ctx context.Context, buckets []int, statements []string, each sqlstore.Each) error {
+	err := d.transact(ctx, buckets, statements, each)
+	if e, ok := errors.AsType[*pgconn.PgError](err); ok && e.Code == invalidText && strings.Contains(e.Message, behind) {
+		return d.raiseCounter(ctx)
 	}
-	return rows.Err()
+	return err
 }
 
-func (d database) Create(ctx context.Context) error {
-	return d.Transact(ctx, []int{schemaBucket}, []string{schema}, nil)
+func (d *database) transact(ctx context.Context, buckets []int, statements []string, each sqlstore.Each) error {
+	return d.session(ctx, func(conn *pgx.Conn) error {
+		s, err := sessionOf(ctx, conn)
+		if err != nil {
+			return err
+		}
+		var script strings.Builder
+		script.WriteString("SET TRANSACTION ISOLATION LEVEL READ COMMITTED")
+		for _, statement := range append([]string{d.preamble(s, buckets)}, statements...) {
+			if s.direct && s.modern && !d.forgetful.Load() {
+				if statement, err = s.prepared(ctx, conn, statement); err != nil {
+					return err
+				}
+			}
+			script.WriteString("; ")
+			script.WriteString(statement)
+		}
+		if err = exchange(ctx, conn.PgConn(), script.String(), each); code(err) == noStatement {
+			d.forgetful.Store(true)
+		}
+		return err
+	})
+}
+
+// preamble takes the buckets and sets the transaction up. It returns no row.
+//
+// The table's size swings too fast for the planner's statistics, so the planner
+// is left no choice but the index that has the order asked for.
+func (d *database) preamble(s *session, buckets []int) string {
+	settings := "set_config('enable_seqscan', 'off', true), set_config('enable_bitmapscan', 'off', true), " +
+		"set_config('enable_sort', 'off', true), set_config('client_min_messages', 'warning', true)"
+	if s.modern {
+		settings += ", set_config('jit', 'off', true), set_config('plan_cache_mode', 'force_generic_plan', true)"
+	}
+	if !d.ownDurability {
+		settings += ", CASE WHEN current_setting('synchronous_commit') IN ('off', 'local') THEN set_config('synchronous_commit', 'on', true) END"
+	}
+	return fmt.Sprintf("SELECT FROM unnest('{%s}'::int[]) AS bucket HAVING concat(count(pg_advisory_xact_lock(%d, bucket)), %s) IS NULL",
+		strings.ReplaceAll(strings.Trim(fmt.Sprint(buckets), "[]"), " ", ","), lockClass, settings)
+}
+
+// Writable makes and removes an empty large object where a standby has to confirm
+// commits, since that needs no table.
+func (d *database) Writable(ctx context.Context) error {
+	var replica, synchronous bool
+	err := d.Query(ctx, "SELECT current_setting('transaction_read_only') = 'on', current_setting('synchronous_standby_names') <> ''",
+		sqlstore.Into(&replica, &synchronous))
+	switch {
+	case err == nil && replica:
+		return sqlstore.ErrReadOnly
+	case err == nil && synchronous:
+		if err = d.transact(ctx, nil, []string{"SELECT lo_unlink(lo_create(0))"}, nil); code(err) == noRight {
+			return nil
+		}
+	}
+	return err
 }
 
 // Codes from the appendix of PostgreSQL's manual.
@@ -99,6 +140,10 @@ const (
 	undefinedTable  = "42P01"
 	undefinedObject = "42704" // when connecting: an unknown setting
 	invalidValue    = "22023"
+	noRight         = "42501"
+	invalidText     = "22P02"
+	noStatement     = "26000"
+	duplicateSchema = "42P06"
 	protocol        = "08P01" // PgBouncer's code for all its errors
 )
 
@@ -109,19 +154,23 @@ func code(err error) string {
 	return ""
 }
 
-func (database) Classify(err error) error {
+func (*database) Classify(err error) error {
+	if errors.Is(err, sqlstore.ErrBehind) {
+		return err
+	}
 	e, ok := errors.AsType[*pgconn.PgError](err)
 	if !ok {
-		// pgx has no error value for a server without TLS.
-		if _, untrusted := errors.AsType[*tls.CertificateVerificationError](err); untrusted ||
+		if untrusted(err) || // pgx has no error value for a server without TLS
 			strings.HasSuffix(err.Error(), "server refused TLS connection") && !strings.Contains(err.Error(), "\n") {
 			return fmt.Errorf("%w: %w", driver.ErrRefused, err)
 		}
 		return err
 	}
 	switch e.Code {
-	case serialization, deadlock, lockTimeout, uniqueViolation, duplicateTable:
+	case serialization, deadlock, lockTimeout, uniqueViolation, duplicateTable, duplicateSchema, noStatement:
 		return fmt.Errorf("%w: %w", sqlstore.ErrAgain, e)
+	case readOnly:
+		return fmt.Errorf("%w: %w", sqlstore.ErrReadOnly, e)
 	case undefinedTable:
 		return fmt.Errorf("%w: %w", sqlstore.ErrNoTables, e)
 	case undefinedObject, invalidValue:
@@ -140,4 +189,10 @@ func (database) Classify(err error) error {
 		}
 	}
 	return err
+}
+
+// untrusted also knows the errors of pgx's own check, which it makes for verify-ca.
+func untrusted(err error) bool {
+	return errors.As(err, new(*tls.CertificateVerificationError)) ||
+		errors.As(err, new(x509.UnknownAuthorityError)) || errors.As(err, new(x509.CertificateInvalidError))
 }

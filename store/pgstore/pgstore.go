@@ -1,7 +1,7 @@
 // Package pgstore keeps locks in PostgreSQL tables, on the server's clock.
 //
-// Its URLs are libpq's: postgres://user:password@host:5432/database, or
-// postgresql://. No hold or waiter ties up a connection, and it works behind
+// Its addresses are libpq's: postgres://user:password@host:5432/database, or
+// "host=h user=u". No hold or waiter ties up a connection, and it works behind
 // PgBouncer in transaction mode.
 package pgstore
 
@@ -10,19 +10,21 @@ import (
 	_ "embed"
 	"errors"
 	"fmt"
-	"net/url"
+	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/baton/baton/driver"
-	"github.com/baton/baton/internal/sqlstore"
-	"github.com/baton/baton/internal/sqlurl/pgurl"
+	"github.com/baton/baton/internal/engine/sqlstore"
+	"github.com/baton/baton/internal/storekit/address"
+	"github.com/baton/baton/internal/storekit/pgurl"
 )
 
 func init() {
-	driver.Register("postgres", open)
-	driver.Register("postgresql", open)
+	address.Register("postgres", pgurl.Parse, open)
+	address.Register("postgresql", pgurl.Parse, open)
 }
 
 //go:embed schema.sql
@@ -33,70 +35,96 @@ var schema string
 func Schema() string { return schema }
 
 // A Store is a [driver.Driver], a [driver.Responses] and a [driver.Examiner].
-type Store struct {
-	*shared
-	pool *pgxpool.Pool
-	own  bool
-}
+type Store struct{ *shared }
 
 type shared = sqlstore.Store
 
 // An Option changes a Store.
-type Option func(*sqlstore.Config)
+type Option func(*settings)
 
-// Poll sets the longest pause between looks at the queues that have waiters
-// where NOTIFY cannot reach the client, like the URL parameter "poll". The
+type settings struct {
+	poll   time.Duration
+	schema string
+}
+
+// InSchema keeps the tables in a schema, which is made if it is missing, like the
+// URL parameter "schema". The name is read as SQL would: it is folded to lower
+// case unless it is in double quotes.
+func InSchema(name string) Option { return func(s *settings) { s.schema = name } }
+
+// Poll sets the longest pause between looks at a queue while a waiter is near its
+// front, where NOTIFY cannot reach the client, like the URL parameter "poll". The
 // default, also for zero or less, is 100 ms.
-func Poll(d time.Duration) Option { return func(c *sqlstore.Config) { c.Poll = d } }
+func Poll(d time.Duration) Option { return func(s *settings) { s.poll = d } }
 
 // New returns a store in the pool's database. It makes its tables on first use
 // and never closes the pool. From its first wait on, it keeps one connection
 // beyond the pool's limit for notifications.
 func New(pool *pgxpool.Pool, opts ...Option) *Store {
-	db := database{pool}
-	return &Store{pool: pool, shared: sqlstore.New(sqlstore.Config{Database: db, Dialect: dialect, Bell: db, Lanes: 2}, opts)}
+	return newStore([]*pgxpool.Pool{pool}, sqlstore.Apply(opts))
 }
 
-func open(ctx context.Context, u *url.URL) (driver.Driver, error) {
-	u, poll, err := sqlstore.CutPoll(u)
+func newStore(pools []*pgxpool.Pool, with settings) *Store {
+	config, found := sqlstore.Config{Lanes: 2, Poll: with.poll}, new(atomic.Pointer[string])
+	for _, pool := range pools {
+		_, chosen := requested(pool, "synchronous_commit")
+		config.Hosts = append(config.Hosts, &database{pool: pool, schema: with.schema, ownDurability: chosen, found: found})
+	}
+	return &Store{shared: sqlstore.New(config)}
+}
+
+func open(ctx context.Context, target *pgurl.Target) (driver.Driver, error) {
+	poll, err := sqlstore.ReadPoll(target.Params)
 	if err != nil {
 		return nil, err
 	}
-	config, err := pgurl.Config(u)
-	if err != nil {
-		return nil, err
+	schema, named := target.Params["schema"]
+	if named {
+		if _, err := identifier(schema); err != nil {
+			return nil, err
+		}
 	}
+	config := target.Config
 	if config.ConnConfig.ConnectTimeout == 0 {
 		// The pool goes on connecting after its caller has left, and a few
 		// attempts that hang would fill it.
 		config.ConnConfig.ConnectTimeout = setUpTimeout
 	}
-	pool, err := pgxpool.NewWithConfig(context.WithoutCancel(ctx), config)
-	if err != nil {
-		return nil, fmt.Errorf("%w PostgreSQL URL: %w", driver.ErrInvalid, err)
+	var pools []*pgxpool.Pool
+	for _, host := range pgurl.EachHost(config) {
+		pool, err := pgxpool.NewWithConfig(context.WithoutCancel(ctx), host)
+		if err != nil {
+			closePools(pools)
+			return nil, fmt.Errorf("%w PostgreSQL URL: %w", driver.ErrInvalid, err)
+		}
+		pools = append(pools, pool)
 	}
-	s := New(pool, Poll(poll))
-	s.own = true
+	s := newStore(pools, settings{poll: poll, schema: schema})
+	sqlstore.Own(s.shared, func() error {
+		closePools(pools)
+		return nil
+	})
 	if err := sqlstore.Prepare(ctx, s.shared); err != nil {
+		if unknown := target.Unknown(err); unknown != nil {
+			err = fmt.Errorf("%w postgres URL: %w", driver.ErrInvalid, unknown)
+		}
 		return nil, errors.Join(err, s.Close())
 	}
 	return s, nil
 }
 
-// Close stops the store's goroutines, and closes the pool if a URL opened it.
-func (s *Store) Close() error {
-	err := s.shared.Close()
-	if s.own {
-		// pgx takes up to 15 s over a connection whose server is silent.
-		closed := make(chan struct{})
-		go func() {
-			s.pool.Close()
-			close(closed)
-		}()
-		select {
-		case <-closed:
-		case <-time.After(time.Second):
-		}
+// closePools waits a second at most. pgx takes up to 15 s over a connection whose
+// server is silent.
+func closePools(pools []*pgxpool.Pool) {
+	ctx, closed := context.WithTimeout(context.Background(), time.Second)
+	defer closed()
+	var wg sync.WaitGroup
+	for _, pool := range pools {
+		wg.Go(pool.Close)
 	}
-	return err
+	go func() {
+		wg.Wait()
+		closed()
+	}()
+	<-ctx.Done()
 }

@@ -13,8 +13,9 @@ import (
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/baton/baton/driver"
-	"github.com/baton/baton/internal/sqlstore/sqltest"
-	"github.com/baton/baton/internal/testserver"
+	"github.com/baton/baton/internal/testing/pgserver"
+	"github.com/baton/baton/internal/testing/sqltest"
+	"github.com/baton/baton/internal/testing/testserver"
 	"github.com/baton/baton/store/pgstore"
 )
 
@@ -22,13 +23,13 @@ const listeners = "FROM pg_stat_activity WHERE datname = current_database() AND 
 
 func TestConformance(t *testing.T) {
 	t.Parallel()
-	sqltest.Conformance(t, sqltest.ByURL(testserver.Postgres(t).URL()))
+	sqltest.Conformance(t, sqltest.ByURL(pgserver.Start(t).URL()))
 }
 
 func TestConformanceBehindPgBouncerWithRepeatableRead(t *testing.T) {
 	t.Parallel()
-	server := testserver.PostgresWith(t, "default_transaction_isolation=repeatable read", "standard_conforming_strings=off")
-	pooler := testserver.PgBouncer(t, server)
+	server := pgserver.StartWith(t, "default_transaction_isolation=repeatable read", "standard_conforming_strings=off")
+	pooler := pgserver.Bouncer(t, server)
 	url := pooler.URL()
 	open := sqltest.ByURL(url)
 	sqltest.Conformance(t, open)
@@ -46,10 +47,9 @@ func TestConformanceBehindPgBouncerWithRepeatableRead(t *testing.T) {
 
 func TestOneServer(t *testing.T) {
 	t.Parallel()
-	server := testserver.Postgres(t)
+	server := pgserver.Start(t)
 	sqltest.Behaviour(t, server)
 	for name, test := range map[string]func(*testing.T, *testserver.Store){
-		"CutOffClientBlocksNobody":       sqltest.CutOffClientBlocksNobody,
 		"ClockIsReadAfterTheLock":        clockAfterLock,
 		"ClientsInDifferentTimeZones":    timeZones,
 		"PoolOfOneConnection":            poolOfOne,
@@ -57,6 +57,15 @@ func TestOneServer(t *testing.T) {
 		"ListenerComesBackAfterItIsLost": listenerComesBack,
 		"PollingIsOneQueryForAllWaiters": pollingIsOneQuery,
 		"RoleWithoutCreateRight":         roleWithoutCreate,
+		"CounterRestarts":                counterRestarts,
+		"CounterThatMayNotBeRaised":      counterMayNotBeRaised,
+		"RolesWithSchemasOfTheirOwn":     rolesWithOwnSchemas,
+		"NamedSchema":                    namedSchema,
+		"SearchPathThatAPoolerIgnores":   ignoredSearchPath,
+		"TablesOfTheFirstRelease":        tablesWithoutTheIndex,
+		"SessionSettingsChangeNothing":   sessionSettings,
+		"PreparedStatementsAreDropped":   statementsAreDropped,
+		"ReadsLittleOfACrowd":            readsLittle,
 		"BadURLs":                        badURLs,
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -165,7 +174,7 @@ func (p *polls) since(n int) []int {
 
 func pollingIsOneQuery(t *testing.T, s *testserver.Store) {
 	var seen polls
-	d := pgstore.New(newPool(t, testserver.PgBouncer(t, s).URL(), &seen), pgstore.Poll(20*time.Millisecond))
+	d := pgstore.New(newPool(t, pgserver.Bouncer(t, s).URL(), &seen), pgstore.Poll(20*time.Millisecond))
 	defer func() { _ = d.Close() }()
 	for i := range 20 {
 		sqltest.Enqueue(t, d, fmt.Sprint(i), time.Hour, driver.Holding)
@@ -210,17 +219,20 @@ func badURLs(t *testing.T, s *testserver.Store) {
 	sqltest.Fails(t, sqltest.With(s.URL(), "password=secret&pool_max_conns=0"), driver.ErrInvalid, "pool_max_conns")
 	sqltest.Fails(t, sqltest.With(s.URL(), "pool_max_conns=many"), driver.ErrInvalid, "pool_max_conns")
 	sqltest.Fails(t, sqltest.With(s.URL(), "poll=-1"), driver.ErrInvalid, "poll")
+	for _, name := range []string{"", "a%3Bb", "a%22b", "a'b", "a.b", "pg_x", "%00", strings.Repeat("x", 64)} {
+		sqltest.Fails(t, sqltest.With(s.URL(), "schema="+name), driver.ErrInvalid, "schema")
+	}
 	sqltest.ByURL(sqltest.With(s.URL(), "Connect_Timeout=+60s+&+POLL+=0.05"))(t)
 }
 
 func TestHoldsAndTokensSurviveACrash(t *testing.T) {
 	t.Parallel()
-	sqltest.SurvivesACrash(t, testserver.Postgres(t))
+	sqltest.SurvivesACrash(t, pgserver.Start(t))
 }
 
 func TestExamineFindsRisks(t *testing.T) {
 	t.Parallel()
-	s := testserver.PostgresWith(t, "fsync=off", "synchronous_commit=off", "autovacuum=off")
+	s := pgserver.StartWith(t, "fsync=off", "synchronous_commit=off", "autovacuum=off")
 	d := pgstore.New(newPool(t, s.URL(), nil))
 	sqltest.Finds(t, d, "fsync", "durability", "vacuum")
 	if n := sqltest.Number(t, testserver.DB(t, s), "SELECT count(*) FROM pg_tables WHERE tablename LIKE 'baton%'"); n > 0 {

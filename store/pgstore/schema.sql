@@ -10,6 +10,7 @@ CREATE TABLE IF NOT EXISTS baton_claims (
   released smallint NOT NULL DEFAULT 0,
   PRIMARY KEY (name, id)
 ) WITH (fillfactor = 50);
+CREATE INDEX IF NOT EXISTS baton_claims_modes ON baton_claims (mode, name, token) WHERE mode >= 0;
 CREATE TABLE IF NOT EXISTS baton_responses (
   id       bytea PRIMARY KEY,
   expires  bigint NOT NULL,

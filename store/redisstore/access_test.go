@@ -16,13 +16,16 @@ import (
 
 	"github.com/baton/baton"
 	"github.com/baton/baton/driver"
-	"github.com/baton/baton/internal/testserver"
+	"github.com/baton/baton/internal/testing/locktest"
+	"github.com/baton/baton/internal/testing/redisserver"
+	"github.com/baton/baton/internal/testing/testserver"
 	_ "github.com/baton/baton/store/redlock"
 )
 
 // leastRights is the rule that docs/redis.md gives.
-const leastRights = "~baton:* &baton:wake:* +eval +evalsha +time +exists +hget +hmget +hset +hdel +hexists +hscan " +
-	"+pexpireat +persist +get +set +pttl +pexpire +publish +subscribe +ping +select +wait +info +asking +cluster|shards +cluster|slots"
+const leastRights = "~baton:* ~lock:* &baton:wake:* +eval +evalsha +time +exists +hget +hmget +hset +hdel +hexists +hscan " +
+	"+pexpireat +persist +get +set +pttl +pexpire +publish +subscribe +ping +select +wait +info +asking +cluster|shards +cluster|slots " +
+	"+type +del +getrange +scan"
 
 // addUser gives a server the user app, and returns a URL for it.
 func addUser(t *testing.T, node *testserver.Process, rules string) string {
@@ -40,25 +43,25 @@ func handOver(t *testing.T, url string) {
 	t.Helper()
 	var lockers [2]*baton.Locker
 	for i := range lockers {
-		d, err := driver.Open(bounded(t), url)
+		d, err := driver.Open(locktest.Context(t), url)
 		if err != nil {
 			t.Fatal(err)
 		}
 		t.Cleanup(func() { _ = d.Close() })
 		lockers[i] = newLocker(t, d)
 	}
-	held := lock(t, lockers[0], "x")
-	if _, err := lockers[1].TryLock(bounded(t), "x"); !errors.Is(err, baton.ErrBusy) {
+	held := locktest.Lock(t, lockers[0], "x")
+	if _, err := lockers[1].TryLock(locktest.Context(t), "x"); !errors.Is(err, baton.ErrBusy) {
 		t.Fatalf("TryLock on a held lock = %v", err)
 	}
-	next := startLock(t, lockers[1], "x")
-	unlock(t, held)
-	unlock(t, next.await(t))
+	next := locktest.StartLock(t, lockers[1], "x")
+	locktest.Unlock(t, held)
+	locktest.Unlock(t, next.Await(t))
 }
 
 func mustNotOpen(t *testing.T, url string, class error, want string) {
 	t.Helper()
-	d, err := driver.Open(bounded(t), url)
+	d, err := driver.Open(locktest.Context(t), url)
 	if err == nil {
 		_ = d.Close()
 	}
@@ -100,7 +103,7 @@ func TestTLSAndPasswordsOnEverySetUp(t *testing.T) {
 	// The plain port is for the test's own commands.
 	start := func(t *testing.T, args ...string) (node *testserver.Process, addr string) {
 		addr = testserver.Addr(t)
-		return testserver.Redis(t, append([]string{
+		return redisserver.Start(t, append([]string{
 			"--tls-port", testserver.Port(addr), "--tls-cert-file", cert, "--tls-key-file", key, "--tls-ca-cert-file", cert,
 		}, args...)...).Nodes[0], addr
 	}
@@ -158,43 +161,43 @@ func TestTheDocumentedRightsAreEnough(t *testing.T) {
 	node := withReplica(t).Nodes[0]
 	url := addUser(t, node, leastRights) + "/1?replicas=1"
 	d := openDriver(t, url)
-	held := lock(t, openLocker(t, url), "x")
-	next := queueUp(t, newLocker(t, d), "x")
-	awaitSubscribers(t, node, 1)
-	if entries, err := d.List(bounded(t), driver.Query{}); err != nil || len(entries) != 2 {
+	held := locktest.Lock(t, openLocker(t, url), "x")
+	next := locktest.QueueUp(t, newLocker(t, d), "x")
+	redisserver.AwaitSubscribers(t, node, 1)
+	if entries, err := d.List(locktest.Context(t), driver.Query{}); err != nil || len(entries) != 2 {
 		t.Errorf("List = %v, %v", entries, err)
 	}
-	unlock(t, held)
-	unlock(t, next.await(t))
+	locktest.Unlock(t, held)
+	locktest.Unlock(t, next.Await(t))
 	for range 2 {
-		if err := d.SaveResponse(bounded(t), "k", []byte("v"), long); err != nil {
+		if err := d.SaveResponse(locktest.Context(t), "k", []byte("v"), long); err != nil {
 			t.Error(err)
 		}
 	}
-	if value, err := d.LoadResponse(bounded(t), "k"); string(value) != "v" {
+	if value, err := d.LoadResponse(locktest.Context(t), "k"); string(value) != "v" {
 		t.Errorf("LoadResponse = %q, %v", value, err)
 	}
 }
 
 func TestAUserWithNoChannelsStillHandsOver(t *testing.T) {
 	t.Parallel()
-	node := testserver.Redis(t).Nodes[0]
+	node := redisserver.Start(t).Nodes[0]
 	url := addUser(t, node, "~* +@all")
-	held := lock(t, openLocker(t, url), "x")
-	next := queueUp(t, openLocker(t, url), "x")
+	held := locktest.Lock(t, openLocker(t, url), "x")
+	next := locktest.QueueUp(t, openLocker(t, url), "x")
 	before := calls(t, node, "evalsha")
 	testserver.Eventually(t, "the waiter polls", func() bool { return calls(t, node, "evalsha") > before+2 })
-	next.mustStillWait(t)
-	unlock(t, held)
-	next.await(t)
+	next.MustStillWait(t)
+	locktest.Unlock(t, held)
+	next.Await(t)
 }
 
 func TestAUserWhoCannotConfirmAGrantIsRefusedAndLeavesNothing(t *testing.T) {
 	t.Parallel()
-	server := testserver.Redis(t)
+	server := redisserver.Start(t)
 	for query, rule := range map[string]string{"?replicas=1": "-wait", "?restart_grace=1s": "-info"} {
 		locker := openLocker(t, addUser(t, server.Nodes[0], "~* &* +@all "+rule)+query)
-		if _, err := locker.Lock(bounded(t), "x"); !errors.Is(err, driver.ErrRefused) {
+		if _, err := locker.Lock(locktest.Context(t), "x"); !errors.Is(err, driver.ErrRefused) {
 			t.Errorf("%s: Lock = %v", query, err)
 		}
 		testserver.Eventually(t, "the claim is removed", func() bool { return server.Size(t) == 0 })

@@ -9,7 +9,9 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/baton/baton/driver"
-	"github.com/baton/baton/internal/testserver"
+	"github.com/baton/baton/internal/testing/locktest"
+	"github.com/baton/baton/internal/testing/redisserver"
+	"github.com/baton/baton/internal/testing/testserver"
 	"github.com/baton/baton/store/redisstore"
 )
 
@@ -17,13 +19,13 @@ func TestABadURLIsInvalid(t *testing.T) {
 	t.Parallel()
 	url := "redis://:secret@" + testserver.Addr(t)
 	mustNotOpen(t, url+"?replica=1", driver.ErrInvalid, `unknown parameter "replica"`)
-	mustNotOpen(t, url+"?layout=fancy", driver.ErrInvalid, "use plain or timestamp")
-	mustNotOpen(t, url+"?layout=", driver.ErrInvalid, "use plain or timestamp")
+	mustNotOpen(t, url+"?layout=fancy", driver.ErrInvalid, "use plain, timestamp or redisson")
+	mustNotOpen(t, url+"?layout=", driver.ErrInvalid, "use plain, timestamp or redisson")
 }
 
 func TestAURLThatDoesNotFitItsServerIsRefused(t *testing.T) {
 	t.Parallel()
-	open, guarded := testserver.Redis(t).Addrs[0], testserver.Redis(t, "--requirepass", "secret-1").Addrs[0]
+	open, guarded := redisserver.Start(t).Addrs[0], redisserver.Start(t, "--requirepass", "secret-1").Addrs[0]
 	handOver(t, "redis://:secret-1@"+guarded)
 	for url, want := range map[string]string{
 		"redis://:secret-2@" + guarded:       "wrong user name or password",
@@ -47,7 +49,7 @@ func TestABadClientOrOptionIsInvalid(t *testing.T) {
 		"Replicas": redisstore.New(client, redisstore.Replicas(-1)),
 		"Grace":    redisstore.New(client, redisstore.RestartGrace(-time.Second)),
 	} {
-		if _, err := store.Enqueue(bounded(t), newClaim("x", long)); !errors.Is(err, driver.ErrInvalid) {
+		if _, err := store.Enqueue(locktest.Context(t), newClaim("x", long)); !errors.Is(err, driver.ErrInvalid) {
 			t.Errorf("%s: Enqueue = %v", name, err)
 		}
 	}
@@ -55,10 +57,10 @@ func TestABadClientOrOptionIsInvalid(t *testing.T) {
 
 func TestAKeyThatIsNoBucketIsRefusedAndLeftAlone(t *testing.T) {
 	t.Parallel()
-	server := testserver.Redis(t)
+	server := redisserver.Start(t)
 	node, d, c := server.Nodes[0], openDriver(t, server.URL()), newClaim("x", long)
 	enqueue(t, d, c, driver.Holding)
-	key := onlyKey(t, testserver.RedisClient(t, node))
+	key := onlyKey(t, redisserver.Client(t, node))
 	for _, tc := range []struct {
 		write []any
 		want  string
@@ -70,10 +72,10 @@ func TestAKeyThatIsNoBucketIsRefusedAndLeftAlone(t *testing.T) {
 		command(t, node, "del", key)
 		command(t, node, tc.write...)
 		before := command(t, node, "dump", key)
-		_, enqueueErr := d.Enqueue(bounded(t), c)
-		_, renewErr := d.Renew(bounded(t), c)
-		_, listErr := d.List(bounded(t), driver.Query{})
-		for _, err := range []error{enqueueErr, renewErr, listErr, d.Release(bounded(t), driver.Release{Name: c.Name, ID: c.ID})} {
+		_, enqueueErr := d.Enqueue(locktest.Context(t), c)
+		_, renewErr := d.Renew(locktest.Context(t), c)
+		_, listErr := d.List(locktest.Context(t), driver.Query{})
+		for _, err := range []error{enqueueErr, renewErr, listErr, d.Release(locktest.Context(t), driver.Release{Name: c.Name, ID: c.ID})} {
 			if !errors.Is(err, driver.ErrRefused) || !strings.Contains(err.Error(), tc.want) || !strings.Contains(err.Error(), key) {
 				t.Errorf("after %q: got %v, want %q", tc.write, err, tc.want)
 			}

@@ -7,14 +7,15 @@ import (
 
 	"github.com/baton/baton/driver"
 	"github.com/baton/baton/driver/drivertest"
-	"github.com/baton/baton/internal/testserver"
+	"github.com/baton/baton/internal/testing/redisserver"
+	"github.com/baton/baton/internal/testing/testserver"
 	"github.com/baton/baton/store/redisstore"
 )
 
 func TestConformance(t *testing.T) {
 	t.Parallel()
 	for name, start := range map[string]func(testing.TB, ...string) *testserver.Store{
-		"Single": testserver.Redis, "Sentinel": testserver.RedisSentinel, "Cluster": testserver.RedisCluster,
+		"Single": redisserver.Start, "Sentinel": redisserver.Sentinel, "Cluster": redisserver.Cluster,
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
@@ -27,7 +28,7 @@ func TestConformance(t *testing.T) {
 
 func TestConformanceWithABorrowedClient(t *testing.T) {
 	t.Parallel()
-	client := redis.NewClient(&redis.Options{Addr: testserver.Redis(t).Addrs[0]})
+	client := redis.NewClient(&redis.Options{Addr: redisserver.Start(t).Addrs[0]})
 	defer func() { _ = client.Close() }()
 	drivertest.Run(t, func(*testing.T) driver.Driver { return redisstore.New(client) })
 	if err := client.Ping(t.Context()).Err(); err != nil {

@@ -5,7 +5,8 @@ import (
 	"testing"
 
 	"github.com/baton/baton/driver"
-	"github.com/baton/baton/internal/testserver"
+	"github.com/baton/baton/internal/testing/locktest"
+	"github.com/baton/baton/internal/testing/redisserver"
 )
 
 type verdicts = map[string]driver.Verdict
@@ -16,7 +17,7 @@ func expectVerdicts(t *testing.T, url string, others verdicts) {
 	want := verdicts{"eviction": driver.OK, "persistence": driver.OK, "replicas": driver.OK, "clock": driver.OK, "channels": driver.OK}
 	maps.Copy(want, others)
 	got := verdicts{}
-	for _, f := range openDriver(t, url).Examine(bounded(t)) {
+	for _, f := range openDriver(t, url).Examine(locktest.Context(t)) {
 		if got[f.Check] = f.Verdict; f.Detail == "" || (f.Fix != "") != (f.Verdict == driver.Risk) {
 			t.Errorf("%s: %+v", url, f)
 		}
@@ -28,9 +29,12 @@ func expectVerdicts(t *testing.T, url string, others verdicts) {
 
 func TestExamineFindsEachRisk(t *testing.T) {
 	t.Parallel()
-	expectVerdicts(t, testserver.Redis(t, testserver.RedisDurable...).URL(), nil)
+	durable := redisserver.Start(t, redisserver.Durable...)
+	expectVerdicts(t, durable.URL(), nil)
+	command(t, durable.Nodes[0], "config", "set", "no-appendfsync-on-rewrite", "yes")
+	expectVerdicts(t, durable.URL(), verdicts{"persistence": driver.Risk})
 
-	server := testserver.Redis(t)
+	server := redisserver.Start(t)
 	node, url := server.Nodes[0], server.URL()+"?restart_grace=30s"
 	expectVerdicts(t, server.URL(), verdicts{"persistence": driver.Risk})
 	expectVerdicts(t, url, nil)
@@ -42,18 +46,24 @@ func TestExamineFindsEachRisk(t *testing.T) {
 		expectVerdicts(t, url+query, verdicts{"replicas": driver.Risk})
 	}
 	addReplica(t, server)
-	testserver.Eventually(t, "both replicas are online", func() bool { return testserver.RedisHasReplicas(node, 2) })
 	expectVerdicts(t, url+"&replicas=1", nil)
+	expectVerdicts(t, url+"&replicas=1&failover_grace=0", verdicts{"replicas": driver.Risk})
+	expectVerdicts(t, url, verdicts{"replicas": driver.Risk})
 
 	command(t, node, "config", "set", "maxmemory-policy", "volatile-lru")
 	expectVerdicts(t, url+"&replicas=1", verdicts{"eviction": driver.Risk})
+
+	// One of three is no majority.
+	addReplica(t, server)
+	expectVerdicts(t, url+"&replicas=1", verdicts{"eviction": driver.Risk, "replicas": driver.Risk})
+	expectVerdicts(t, url+"&replicas=2", verdicts{"eviction": driver.Risk})
 }
 
 func TestWhatTheServerWithholdsIsUnknownAndLockingStillWorks(t *testing.T) {
 	t.Parallel()
 	for _, url := range []string{
-		addUser(t, testserver.Redis(t).Nodes[0], "~* &* +@all -config -info"),
-		testserver.Redis(t, "--rename-command", "config", "", "--rename-command", "info", "").URL(),
+		addUser(t, redisserver.Start(t).Nodes[0], "~* &* +@all -config -info"),
+		redisserver.Start(t, "--rename-command", "config", "", "--rename-command", "info", "").URL(),
 	} {
 		expectVerdicts(t, url, verdicts{"eviction": driver.Unknown, "persistence": driver.Unknown, "replicas": driver.Unknown})
 		handOver(t, url)

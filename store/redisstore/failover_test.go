@@ -12,7 +12,9 @@ import (
 	"time"
 
 	"github.com/baton/baton"
-	"github.com/baton/baton/internal/testserver"
+	"github.com/baton/baton/internal/testing/locktest"
+	"github.com/baton/baton/internal/testing/redisserver"
+	"github.com/baton/baton/internal/testing/testserver"
 )
 
 // stopReplication keeps a primary's writes from its replicas until it restarts.
@@ -29,7 +31,7 @@ func onFirstPrimary(t *testing.T, server *testserver.Store, n int) (names []stri
 	locker := openLocker(t, server.URL())
 	for i := 0; len(names) < n; i++ {
 		before := calls(t, server.Nodes[0], "hdel")
-		if unlock(t, lock(t, locker, fmt.Sprint(i))); calls(t, server.Nodes[0], "hdel") > before {
+		if locktest.Unlock(t, locktest.Lock(t, locker, fmt.Sprint(i))); calls(t, server.Nodes[0], "hdel") > before {
 			names = append(names, fmt.Sprint(i))
 		}
 	}
@@ -43,13 +45,13 @@ func awaitPromotion(t *testing.T, server *testserver.Store) {
 	if strings.HasPrefix(server.URL(), "redis+cluster") {
 		replicas = server.Nodes[3:4]
 	}
-	testserver.Eventually(t, "a replica is promoted", func() bool { return slices.ContainsFunc(replicas, testserver.RedisIsPrimary) })
+	testserver.Eventually(t, "a replica is promoted", func() bool { return slices.ContainsFunc(replicas, redisserver.IsPrimary) })
 }
 
 func onReplicatedStores(t *testing.T, test func(*testing.T, *testserver.Store)) {
 	t.Parallel()
 	for name, start := range map[string]func(testing.TB, ...string) *testserver.Store{
-		"Sentinel": testserver.RedisSentinel, "Cluster": testserver.RedisCluster,
+		"Sentinel": redisserver.Sentinel, "Cluster": redisserver.Cluster,
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
@@ -63,38 +65,38 @@ func TestAPrimaryDiesWithWritesThatNoReplicaHas(t *testing.T) {
 		names := onFirstPrimary(t, server, 3)
 		kept, handed, fresh := names[0], names[1], names[2]
 		a, b := openLocker(t, server.URL()), openLocker(t, server.URL())
-		keeper := lock(t, a, kept)
-		behindKeeper := queueUp(t, b, kept)
-		leaver := lock(t, a, handed, baton.TTL(8*time.Second))
-		heir := queueUp(t, b, handed)
+		keeper := locktest.Lock(t, a, kept)
+		behindKeeper := locktest.QueueUp(t, b, kept)
+		leaver := locktest.Lock(t, a, handed, baton.TTL(8*time.Second))
+		heir := locktest.QueueUp(t, b, handed)
 
 		stopReplication(t, server.Nodes[0])
-		unlock(t, leaver)
-		newcomer := startLock(t, a, fresh)
+		locktest.Unlock(t, leaver)
+		newcomer := locktest.StartLock(t, a, fresh)
 		observer := openDriver(t, server.URL())
 		testserver.Eventually(t, "the primary has granted both", func() bool {
 			return len(list(t, observer, fresh)) == 1 && len(list(t, observer, handed)) == 1
 		})
 		server.Nodes[0].Kill()
-		heir.mustStillWait(t)
-		newcomer.mustStillWait(t)
+		heir.MustStillWait(t)
+		newcomer.MustStillWait(t)
 		awaitPromotion(t, server)
 		if strings.HasPrefix(server.URL(), "redis+cluster") {
 			server.Nodes[0].Launch(t) // the shard's only other node
 		}
 
-		if token := heir.await(t).Token(); token <= leaver.Token() {
+		if token := heir.Await(t).Token(); token <= leaver.Token() {
 			t.Errorf("token %d came after %d", token, leaver.Token())
 		}
-		newcomer.await(t)
+		newcomer.Await(t)
 		for _, name := range names {
-			if _, err := b.TryLock(bounded(t), name); !errors.Is(err, baton.ErrBusy) {
+			if _, err := b.TryLock(locktest.Context(t), name); !errors.Is(err, baton.ErrBusy) {
 				t.Errorf("TryLock(%q) on the new primary = %v", name, err)
 			}
 		}
-		behindKeeper.mustStillWait(t)
-		unlock(t, keeper)
-		behindKeeper.await(t)
+		behindKeeper.MustStillWait(t)
+		locktest.Unlock(t, keeper)
+		behindKeeper.Await(t)
 	})
 }
 
@@ -105,49 +107,52 @@ func TestClientsLeaveAPrimaryThatHangs(t *testing.T) {
 		// one would let that take the release and forget it, at the cost of a lease.
 		url := strings.TrimSuffix(server.URL(), "?replicas=1")
 		a, b := openLocker(t, url), openLocker(t, url)
-		holder := lock(t, a, name)
-		next := queueUp(t, b, name)
+		holder := locktest.Lock(t, a, name)
+		next := locktest.QueueUp(t, b, name)
 		server.Nodes[0].Pause()
 		awaitPromotion(t, server)
-		next.mustStillWait(t)
-		unlock(t, holder)
-		next.await(t)
+		next.MustStillWait(t)
+		locktest.Unlock(t, holder)
+		next.Await(t)
 	})
 }
 
 func TestAPrimaryCutOffWithItsHolderStopsRenewing(t *testing.T) {
 	t.Parallel()
-	server := testserver.RedisSentinel(t)
+	server := redisserver.Sentinel(t)
 	old := server.Nodes[0]
 	pinned := openLocker(t, "redis://"+old.Addr+"?replicas=1", baton.TTL(4*time.Second))
-	holder := lock(t, pinned, "x")
-	next := queueUp(t, openLocker(t, server.URL()), "x")
+	holder := locktest.Lock(t, pinned, "x")
+	next := locktest.QueueUp(t, openLocker(t, server.URL()), "x")
 
 	stopReplication(t, old)
 	command(t, old, "acl", "setuser", "default", "-replicaof", "-slaveof") // the Sentinels cannot depose it
 	orderFailover(t, server, old)
-	next.await(t)
+	next.Await(t)
 	if err := holder.Err(); !errors.Is(err, baton.ErrLost) {
 		t.Errorf("two holders: the first one's error is %v", err)
 	}
-	if _, err := pinned.Lock(t.Context(), "y", baton.Wait(2*time.Second)); !errors.Is(err, baton.ErrUnavailable) || !testserver.RedisIsPrimary(old) {
+	if _, err := pinned.Lock(t.Context(), "y", baton.Wait(2*time.Second)); !errors.Is(err, baton.ErrUnavailable) || !redisserver.IsPrimary(old) {
 		t.Errorf("Lock on the old primary = %v", err)
 	}
+}
+
+// namedPrimary returns the address that one Sentinel gives to clients.
+func namedPrimary(t *testing.T, sentinel *testserver.Process) string {
+	t.Helper()
+	addr := strings.Fields(strings.Trim(command(t, sentinel, "sentinel", "get-master-addr-by-name", redisserver.MasterName), "[]"))
+	return net.JoinHostPort(addr[0], addr[1])
 }
 
 // orderFailover has the Sentinels replace old at once, and returns its successor.
 func orderFailover(t *testing.T, server *testserver.Store, old *testserver.Process) (next *testserver.Process) {
 	t.Helper()
-	leader := testserver.RedisClient(t, server.Nodes[3])
-	primary := func(sentinel *testserver.Process) string {
-		addr := strings.Fields(strings.Trim(command(t, sentinel, "sentinel", "get-master-addr-by-name", testserver.RedisMaster), "[]"))
-		return net.JoinHostPort(addr[0], addr[1])
-	}
+	leader := redisserver.Client(t, server.Nodes[3])
 	testserver.Eventually(t, "a failover has begun", func() bool {
-		return primary(server.Nodes[3]) != old.Addr || leader.Do(t.Context(), "sentinel", "failover", testserver.RedisMaster).Err() == nil
+		return namedPrimary(t, server.Nodes[3]) != old.Addr || leader.Do(t.Context(), "sentinel", "failover", redisserver.MasterName).Err() == nil
 	})
 	testserver.Eventually(t, "the Sentinels name a new primary", func() bool {
-		addr := primary(server.Nodes[3])
+		addr := namedPrimary(t, server.Nodes[3])
 		next = server.Nodes[slices.IndexFunc(server.Nodes, func(p *testserver.Process) bool { return p.Addr == addr })]
 		return next != old
 	})
@@ -187,12 +192,13 @@ func (r *referee) verdict() (fouls []string, grants int) {
 // its replicas lack, and returns at the first foul.
 func failovers(t *testing.T, replicas string) []string {
 	const rounds, clients = 20, 3
-	server := testserver.RedisSentinel(t)
+	server := redisserver.Sentinel(t)
 	for _, sentinel := range server.Nodes[3:] {
 		// No failover but the ordered ones, and no replica ruled out for a slow machine.
-		command(t, sentinel, "sentinel", "set", testserver.RedisMaster, "quorum", 9, "down-after-milliseconds", 30000, "failover-timeout", 30000)
+		command(t, sentinel, "sentinel", "set", redisserver.MasterName, "quorum", 9, "down-after-milliseconds", 30000, "failover-timeout", 30000)
 	}
-	url := strings.Replace(server.URL(), "replicas=1", "replicas="+replicas, 1)
+	// With no wait after a failover, only the confirmations keep a second holder out.
+	url := strings.Replace(server.URL(), "replicas=1", "failover_grace=0&replicas="+replicas, 1)
 	ref := &referee{holders: map[string][]*baton.Lock{}}
 	contend := func(ctx context.Context, locker *baton.Locker, name string, hold func(), opts ...baton.Option) {
 		l, err := locker.Lock(ctx, name, opts...)
@@ -252,7 +258,7 @@ func failovers(t *testing.T, replicas string) []string {
 		// Started as a replica, it spares the test the Sentinels' slow way to make it one.
 		old.Args = append(old.Args[:2:2], "--replicaof", "127.0.0.1", testserver.Port(primary.Addr))
 		old.Launch(t)
-		testserver.Eventually(t, "both replicas are back", func() bool { return testserver.RedisHasReplicas(primary, 2) })
+		testserver.Eventually(t, "both replicas are back", func() bool { return redisserver.HasReplicas(primary, 2) })
 		// If replication stopped sooner, the leader would wait out its failover-timeout.
 		testserver.Eventually(t, "the failover has ended", func() bool {
 			return strings.Contains(command(t, server.Nodes[3], "info", "sentinel"), "address="+primary.Addr)

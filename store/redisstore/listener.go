@@ -11,8 +11,8 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/baton/baton/driver"
-	"github.com/baton/baton/internal/redisconn"
-	"github.com/baton/baton/internal/wake"
+	"github.com/baton/baton/internal/redis/redisconn"
+	"github.com/baton/baton/internal/storekit/wake"
 )
 
 const (
@@ -80,6 +80,7 @@ func (l *listener) run(ctx context.Context) {
 // listen returns when the subscription has failed or ctx has ended.
 func (l *listener) listen(ctx context.Context) error {
 	sub := l.conn.Client.Subscribe(ctx)
+	defer l.trusted.Store(false) // the server may come back with an older state
 	defer func() { _ = sub.Close() }()
 	defer context.AfterFunc(ctx, func() { _ = sub.Close() })()
 
@@ -117,24 +118,4 @@ func (l *listener) deliver(message string) {
 		}
 		l.board.Notify(id, notice)
 	}
-}
-
-// examineChannels tries what waking needs, on a channel that no client has.
-func examineChannels(ctx context.Context, conn *redisconn.Conn) driver.Finding {
-	const channel = channelPrefix + "doctor"
-	finding := driver.Finding{Check: "channels", Verdict: driver.OK, Detail: "waiters are woken by pub/sub"}
-	_, err := conn.Do(ctx, channel, "publish", channel, "")
-	if err == nil {
-		sub := conn.Client.Subscribe(ctx, channel)
-		defer func() { _ = sub.Close() }()
-		_, err = sub.ReceiveTimeout(ctx, replyLimit)
-	}
-	switch err = redisconn.Classify(err); {
-	case errors.Is(err, driver.ErrRefused):
-		finding.Verdict, finding.Detail = driver.Risk, "this user may not use pub/sub, so waiters poll and hand-offs are slow"
-		finding.Fix = "ACL SETUSER <user> &" + channelPrefix + "* +publish +subscribe"
-	case err != nil:
-		finding.Verdict, finding.Detail = driver.Unknown, err.Error()
-	}
-	return finding
 }

@@ -4,21 +4,20 @@ import (
 	"context"
 	"crypto/rand"
 	_ "embed" // for the scripts
+	"errors"
 	"fmt"
-	"slices"
 	"sync/atomic"
-	"time"
-
-	"github.com/redis/go-redis/v9"
 
 	"github.com/baton/baton/driver"
-	"github.com/baton/baton/internal/batch"
-	"github.com/baton/baton/internal/redisconn"
+	"github.com/baton/baton/internal/redis/redisconn"
+	"github.com/baton/baton/internal/storekit/batch"
 )
 
 var (
 	//go:embed lua/format.lua
 	formatLua string
+	//go:embed lua/lone.lua
+	loneLua string
 	//go:embed lua/bucket.lua
 	bucketLua string
 	//go:embed lua/queue.lua
@@ -26,7 +25,7 @@ var (
 	//go:embed lua/apply.lua
 	applyLua string
 
-	applyScript = redisconn.NewScript(formatLua + bucketLua + queueLua + applyLua)
+	applyScript = redisconn.NewClaimScript(formatLua + loneLua + bucketLua + queueLua + applyLua)
 )
 
 const (
@@ -38,6 +37,9 @@ const (
 type answer struct {
 	driver.Status
 	again bool // the script ran out of time, and the call must be repeated
+
+	// Of a release: the claim was not live, or it was and the script ran out of time.
+	missing, found bool
 }
 
 type pending = batch.Call[call, answer]
@@ -48,6 +50,7 @@ type queues struct {
 	client   string // names this client's channel
 	keys     [buckets]string
 	listener *listener
+	sweeper  sweeper
 
 	// A script can touch every bucket of one server, but only one of a Cluster.
 	together batch.Batcher[call, answer]
@@ -57,148 +60,143 @@ type queues struct {
 
 func newQueues(conn *redisconn.Conn) *queues {
 	q := &queues{conn: conn, client: rand.Text()[:clientSize]}
-	q.listener = newListener(conn, channelPrefix+q.client)
+	conn.Namespace, conn.Lasting = conn.Prefix+namespace, true
+	q.listener = newListener(conn, conn.Prefix+channelPrefix+q.client)
+	q.sweeper.q = q
 	q.sharded.Store(conn.IsCluster())
-	q.together = batch.Batcher[call, answer]{Send: q.send, Size: batchSize, Lanes: lanes}
+	q.together = batch.Batcher[call, answer]{Send: q.send, Size: batchSize, Lanes: lanes, Urgent: (*call).urgent, Key: (*call).key}
 	for i := range buckets {
-		q.keys[i] = bucketKey(i)
-		q.apart[i] = batch.Batcher[call, answer]{Send: q.send, Size: batchSize, Lanes: 1}
+		q.keys[i] = conn.Prefix + bucketKey(i)
+		q.apart[i] = batch.Batcher[call, answer]{Send: q.send, Size: batchSize, Lanes: 1, Urgent: (*call).urgent, Key: (*call).key}
 	}
 	return q
 }
 
 func (q *queues) Features() driver.Features {
-	return driver.Features{Fair: true, Shared: true, Counted: true, MinHold: true}
+	return driver.Features{Fair: true, Shared: true, Counted: true, MinHold: true, StrictRelease: true, GrantTime: true, Handles: true}
 }
 
 func (q *queues) Enqueue(ctx context.Context, c driver.Claim) (driver.Status, error) {
+	return q.ask(ctx, q.expect(c), c)
+}
+
+func (q *queues) StartEnqueue(ctx context.Context, c driver.Claim, done func(driver.Status, error)) {
+	if err := checkID(c); err != nil {
+		done(driver.Status{}, err)
+		return
+	}
+	k := call{c, q.expect(c), bucketOf(c.Name)}
+	batcher := q.batcherOf(k.bucket)
+	batcher.Start(ctx, k, func(a answer, err error) {
+		if q.mustRepeat(batcher, a, err) {
+			q.StartEnqueue(ctx, c, done)
+			return
+		}
+		done(q.status(c.ID, a, err))
+	})
+}
+
+// expect prepares for a new claim's wake-ups, and returns the kind of its call.
+func (q *queues) expect(c driver.Claim) (op byte) {
 	if c.Try {
-		return q.ask(ctx, opTry, c)
+		return opTry
 	}
 	q.listener.board.Add(c)
-	return q.ask(ctx, opEnqueue, c)
+	return opEnqueue
 }
 
 func (q *queues) Renew(ctx context.Context, c driver.Claim) (driver.Status, error) {
+	if c.Held {
+		return q.ask(ctx, opRenewHeld, c)
+	}
 	return q.ask(ctx, opRenew, c)
 }
 
-func (q *queues) ask(ctx context.Context, op byte, c driver.Claim) (driver.Status, error) {
-	if len(c.ID) != idSize {
-		return driver.Status{}, fmt.Errorf("%w claim ID %q: it must be %d hex digits", driver.ErrInvalid, c.ID, idSize)
+func (q *queues) Detach(ctx context.Context, c driver.Claim) (driver.Status, error) {
+	defer q.conn.Claims.Drop(c.ID)
+	return q.Renew(ctx, c)
+}
+
+// Attach counts as a new grant: the hold may have ended on a primary whose
+// successor does not know.
+func (q *queues) Attach(ctx context.Context, c driver.Claim, token int64) (driver.Status, error) {
+	c.Held = false
+	st, err := q.ask(ctx, opRenewHeld, c)
+	if err == nil && st.Token != token {
+		return driver.Status{State: driver.Gone}, nil
 	}
-	st, err := q.do(ctx, op, c)
+	return st, err
+}
+
+func checkID(c driver.Claim) error {
+	if len(c.ID) != idSize {
+		return fmt.Errorf("%w claim ID %q: it must be %d hex digits", driver.ErrInvalid, c.ID, idSize)
+	}
+	return nil
+}
+
+func (q *queues) ask(ctx context.Context, op byte, c driver.Claim) (driver.Status, error) {
+	if err := checkID(c); err != nil {
+		return driver.Status{}, err
+	}
+	a, err := q.do(ctx, op, c)
+	return q.status(c.ID, a, err)
+}
+
+func (q *queues) status(id string, a answer, err error) (driver.Status, error) {
 	if err != nil {
 		return driver.Status{}, err
 	}
-	if st.Token != 0 {
-		st.Lease = c.TTL
-	}
-	if st.State == driver.Waiting {
+	if a.State == driver.Waiting {
 		q.listener.start()
 	} else {
-		q.listener.board.Remove(c.ID)
+		q.listener.board.Remove(id)
 	}
-	return st, nil
+	return a.Status, nil
 }
 
 func (q *queues) Release(ctx context.Context, r driver.Release) error {
 	q.listener.board.Remove(r.ID)
-	if len(r.ID) != idSize {
-		return nil // no such claim is there
+	a, err := answer{missing: true}, error(nil)
+	if len(r.ID) == idSize {
+		a, err = q.do(ctx, opRelease, driver.Claim{Name: r.Name, ID: r.ID, TTL: max(r.After, 0)})
 	}
-	_, err := q.do(ctx, opRelease, driver.Claim{Name: r.Name, ID: r.ID, TTL: max(r.After, 0)})
+	if err == nil && a.missing && r.Strict {
+		return driver.ErrGone
+	}
 	return err
 }
 
 func (q *queues) Close() error {
+	q.sweeper.close()
 	q.listener.close()
 	return nil
 }
 
-func (q *queues) do(ctx context.Context, op byte, c driver.Claim) (driver.Status, error) {
-	k := call{c, op, bucketOf(c.Name)}
+func (q *queues) do(ctx context.Context, op byte, c driver.Claim) (answer, error) {
+	k, found := call{c, op, bucketOf(c.Name)}, false
 	for {
-		batcher := &q.together
-		if q.sharded.Load() {
-			batcher = &q.apart[k.bucket]
-		}
+		batcher := q.batcherOf(k.bucket)
 		a, err := batcher.Do(ctx, k)
-		switch {
-		case err != nil && batcher == &q.together && redis.HasErrorPrefix(err, "CROSSSLOT"):
-			q.sharded.Store(true) // a Cluster behind one address, as some providers run it
-		case err != nil || !a.again:
-			return a.Status, err
+		found = found || a.found
+		if !q.mustRepeat(batcher, a, err) {
+			a.missing = a.missing && !found
+			return a, err
 		}
 	}
 }
 
-// arguments sorts the calls by bucket and lays them out for lua/apply.lua.
-func (q *queues) arguments(calls []*pending) (keys []string, args []any) {
-	slices.SortStableFunc(calls, func(a, b *pending) int { return a.In.bucket - b.In.bucket })
-	most := min(len(calls), buckets)
-	keys, args = make([]string, 0, most), make([]any, 1, 1+most+len(calls))
-	packed, fields := make([]byte, 0, 96*len(calls)), make([]string, len(calls))
-	count := 0 // where the bucket's number of calls stands
-	for i, c := range calls {
-		if i == 0 || c.In.bucket != calls[i-1].In.bucket {
-			count = len(packed)
-			keys, args, packed = append(keys, q.keys[c.In.bucket]), append(args, headerField), append(packed, 0)
-		}
-		packed[count]++
-		fields[i] = namePrefix + c.In.Name
-		args, packed = append(args, &fields[i]), c.In.appendTo(packed, q.client)
+func (q *queues) batcherOf(bucket int) *batch.Batcher[call, answer] {
+	if q.sharded.Load() {
+		return &q.apart[bucket]
 	}
-	args[0] = packed
-	return keys, args
+	return &q.together
 }
 
-// send makes one script call of a batch.
-func (q *queues) send(ctx context.Context, calls []*pending) error {
-	keys, args := q.arguments(calls)
-	run, confirm := q.conn.Run, slices.ContainsFunc(calls, func(c *pending) bool { return c.In.needsReplicas() })
-	if confirm {
-		run = q.conn.Commit
+func (q *queues) mustRepeat(from *batch.Batcher[call, answer], a answer, err error) bool {
+	if err != nil && from == &q.together && errors.Is(err, redisconn.ErrCrossSlot) {
+		q.sharded.Store(true)
+		return true
 	}
-	reply, err := run(ctx, applyScript, keys, args...)
-	if confirm {
-		q.listener.trusted.Store(err == nil && reply.Alone && !q.sharded.Load())
-	}
-	if err != nil {
-		return err
-	}
-	results, err := reply.Slice()
-	if err != nil || len(results) != len(calls) {
-		return fmt.Errorf("redis: %d replies to %d calls", len(results), len(calls))
-	}
-	for i, c := range calls {
-		if c.Out, c.Err = readAnswer(results[i]); c.Out.State == driver.Holding && reply.Grace != nil {
-			c.Err = reply.Grace
-		}
-	}
-	return nil
-}
-
-func readAnswer(result any) (answer, error) {
-	switch result := result.(type) {
-	case int64:
-		if result > 0 {
-			return answer{Status: driver.Status{State: driver.Holding, Token: result}}, nil
-		}
-		return answer{Status: driver.Status{State: driver.Gone}, again: result < 0}, nil
-	case error:
-		return answer{}, redisconn.Classify(result)
-	case []any:
-		if len(result) != 3 {
-			break
-		}
-		token, _ := result[0].(int64)
-		recheck, _ := result[1].(int64)
-		holder, _ := result[2].(string)
-		if token == 0 {
-			return answer{Status: driver.Status{State: driver.Busy, Holder: holder}}, nil
-		}
-		return answer{Status: driver.Status{Token: token, Recheck: time.Duration(recheck) * time.Microsecond, Holder: holder}}, nil
-	}
-	return answer{}, fmt.Errorf("redis: unexpected reply %v", result)
+	return err == nil && a.again
 }

@@ -12,8 +12,10 @@ import (
 
 	"github.com/baton/baton"
 	"github.com/baton/baton/driver"
-	"github.com/baton/baton/internal/queue"
-	"github.com/baton/baton/internal/testserver"
+	"github.com/baton/baton/internal/storekit/queue"
+	"github.com/baton/baton/internal/testing/locktest"
+	"github.com/baton/baton/internal/testing/redisserver"
+	"github.com/baton/baton/internal/testing/testserver"
 )
 
 // lapse leaves a claim in the store as one whose client has died.
@@ -26,7 +28,7 @@ func lapse(t *testing.T, d driver.Driver, c driver.Claim) {
 // of a linked queue.
 func TestQueueRuleHoldsAmidLapses(t *testing.T) {
 	t.Parallel()
-	server := testserver.Redis(t)
+	server := redisserver.Start(t)
 	d := openDriver(t, server.URL())
 	for seed := range uint64(30) {
 		r, name := rand.New(rand.NewPCG(seed, 1)), fmt.Sprint("seed ", seed)
@@ -61,8 +63,20 @@ func TestQueueRuleHoldsAmidLapses(t *testing.T) {
 			case n < 7:
 				lapse(t, d, live[i])
 				live = slices.Delete(live, i, i+1)
+			case n < 8:
+				want := 0
+				for i := range live {
+					if state(i) == driver.Holding {
+						want++
+					}
+				}
+				if got := holders(t, d, name); got != want {
+					t.Fatalf("%s: %d of the %d holders are listed", name, got, want)
+				}
 			default:
-				st, err := d.Renew(t.Context(), live[i])
+				c := live[i]
+				c.Held = state(i) == driver.Holding && r.IntN(2) == 0
+				st, err := d.Renew(t.Context(), c)
 				if err != nil || st.State != state(i) || st.State == driver.Waiting && st.Recheck <= 0 {
 					t.Fatalf("%s: claim %d of %d is %+v, %v; want %v", name, i, len(live), st, err, state(i))
 				}
@@ -96,7 +110,7 @@ func TestHandOffCostsTheSameInALongQueue(t *testing.T) {
 	for _, mode := range []driver.Mode{driver.Exclusive, driver.Counted} {
 		t.Run(mode.String(), func(t *testing.T) {
 			t.Parallel()
-			server := testserver.Redis(t)
+			server := redisserver.Start(t)
 			d := openDriver(t, server.URL())
 			cost := func(waiters int) int {
 				name := fmt.Sprint(waiters)
@@ -127,7 +141,7 @@ func TestHandOffCostsTheSameInALongQueue(t *testing.T) {
 func TestMassLapseAndMassGrantAreSplitOverScripts(t *testing.T) {
 	t.Parallel()
 	const crowd, mostPerScript = 3000, 300
-	server := testserver.Redis(t)
+	server := redisserver.Start(t)
 	d := openDriver(t, server.URL())
 	holder := newClaim("x", long)
 	enqueue(t, d, holder, driver.Holding)
@@ -142,7 +156,7 @@ func TestMassLapseAndMassGrantAreSplitOverScripts(t *testing.T) {
 		}
 		return c
 	})
-	awaitSubscribers(t, server.Nodes[0], 1)
+	redisserver.AwaitSubscribers(t, server.Nodes[0], 1)
 	end := time.Now().Add(5 * time.Second)
 	inParallel(t, crowd, func(ctx context.Context, i int) error {
 		return d.Release(ctx, driver.Release{Name: "x", ID: dead[i].ID, After: max(time.Until(end), time.Millisecond)})
@@ -159,15 +173,15 @@ func TestMassLapseAndMassGrantAreSplitOverScripts(t *testing.T) {
 
 func TestDeadClientsLeaveNothingInAnIdleStore(t *testing.T) {
 	t.Parallel()
-	server := testserver.Redis(t)
+	server := redisserver.Start(t)
 	d := openDriver(t, server.URL())
 	fill(t, d, 200, func(i int) driver.Claim { return newClaim(fmt.Sprint(i/2), time.Second) })
-	testserver.Eventually(t, "the keys have expired", func() bool { return command(t, server.Nodes[0], "dbsize") == "0" })
+	testserver.Eventually(t, "the claims are swept", func() bool { return server.Size(t) == 0 })
 }
 
 func TestDeadClientsAreSweptFromABusyBucket(t *testing.T) {
 	t.Parallel()
-	server := testserver.Redis(t)
+	server := redisserver.Start(t)
 	d := openDriver(t, server.URL())
 	// These keep every bucket from expiring, and each has a dead waiter too.
 	living := fill(t, d, 200, func(i int) driver.Claim { return newClaim(fmt.Sprint("live ", i), long) })
@@ -187,37 +201,36 @@ func TestDeadClientsAreSweptFromABusyBucket(t *testing.T) {
 
 func TestAnEmptyBucketKeepsItsCounter(t *testing.T) {
 	t.Parallel()
-	server := testserver.Redis(t)
-	locker, client := openLocker(t, server.URL()), testserver.RedisClient(t, server.Nodes[0])
-	held := lock(t, locker, "x")
+	server := redisserver.Start(t)
+	locker, client := openLocker(t, server.URL()), redisserver.Client(t, server.Nodes[0])
+	held := locktest.Lock(t, locker, "x")
 	key := onlyKey(t, client)
-	if ttl := client.PTTL(t.Context(), key).Val(); ttl < long-hang {
-		t.Errorf("a bucket with a lease of %v expires in %v", long, ttl)
+	if ttl := client.PTTL(t.Context(), key).Val(); ttl != -1 {
+		t.Errorf("a bucket with a claim expires in %v, so it can be evicted", ttl)
 	}
-	unlock(t, held)
+	locktest.Unlock(t, held)
 	if ttl := client.PTTL(t.Context(), key).Val(); ttl != -1 {
 		t.Errorf("an empty bucket expires in %v", ttl)
 	}
 
 	// A counter ahead of the clock is what a clock that was set back leaves.
 	ahead := held.Token() + (24 * time.Hour).Microseconds()
-	command(t, server.Nodes[0], "eval", `local h = redis.call('HGET', KEYS[1], '#')
-		return redis.call('HSET', KEYS[1], '#', h:sub(1, 1) .. struct.pack('>d', ARGV[1]) .. h:sub(10))`, 1, key, ahead)
-	if token := lock(t, locker, "x").Token(); token != ahead+1 {
+	setCounter(t, server.Nodes[0], ahead)
+	if token := locktest.Lock(t, locker, "x").Token(); token != ahead+1 {
 		t.Errorf("token %d came after %d", token, ahead)
 	}
 }
 
 func TestAFullServerStillReleases(t *testing.T) {
 	t.Parallel()
-	server := testserver.Redis(t)
+	server := redisserver.Start(t)
 	locker := openLocker(t, server.URL())
-	held := lock(t, locker, "x")
+	held := locktest.Lock(t, locker, "x")
 	command(t, server.Nodes[0], "config", "set", "maxmemory", "1")
 	if _, err := locker.Lock(t.Context(), "y", baton.Wait(time.Second)); !errors.Is(err, baton.ErrUnavailable) {
 		t.Errorf("Lock on a full server = %v", err)
 	}
-	unlock(t, held)
+	locktest.Unlock(t, held)
 	if size := server.Size(t); size != 0 {
 		t.Errorf("%d fields are left", size)
 	}

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/baton/baton/driver"
+	"github.com/baton/baton/internal/storekit/batch"
 )
 
 // This file is the Go side of lua/format.lua.
@@ -23,11 +24,13 @@ var tags = [...]string{
 
 const (
 	buckets       = len(tags)
+	version       = 1
 	idSize        = 32
 	clientSize    = 16
 	headerField   = "#"
 	namePrefix    = "n"
-	channelPrefix = "baton:wake:"
+	namespace     = "baton:"
+	channelPrefix = namespace + "wake:"
 	queueMark     = 2 // the first byte of a name's field when its claims have fields of their own
 )
 
@@ -37,11 +40,12 @@ const (
 	opTry
 	opRenew
 	opRelease
+	opRenewHeld
 )
 
 func bucketOf(name string) int { return int(crc32.ChecksumIEEE([]byte(name)) % uint32(buckets)) }
 
-func bucketKey(i int) string { return "baton:{" + tags[i] + "}:locks" }
+func bucketKey(i int) string { return namespace + "{" + tags[i] + "}:locks" }
 
 // A call is one operation of a batch. The TTL of a release is its delay.
 type call struct {
@@ -53,6 +57,17 @@ type call struct {
 // needsReplicas is false for a release that a failover may forget: that costs
 // time, but never a second holder. One with a delay promises to keep the name.
 func (c *call) needsReplicas() bool { return c.op != opRelease || c.TTL > 0 }
+
+func (c *call) renews() bool { return c.op == opRenew || c.op == opRenewHeld }
+
+func (c *call) urgent() bool { return c.op == opRenewHeld }
+
+func (c *call) key() string {
+	if c.op != opRenewHeld {
+		return ""
+	}
+	return batch.RenewalKey(c.Claim)
+}
 
 // appendTo writes the call as CALL, with TERMS if it adds a claim.
 func (c *call) appendTo(b []byte, client string) []byte {
@@ -93,6 +108,18 @@ func (r *reader) skipLink() {
 	r.take(1)
 }
 
+// A header is the part of a bucket's header that Go reads.
+type header struct{ token, claims int64 }
+
+func decodeHeader(record string) (h header) {
+	if r := (reader{rest: record}); r.take(1)[0] == version {
+		h.token = r.number()
+		r.number() // keep
+		h.claims = r.number()
+	}
+	return h
+}
+
 // decodeClaim leaves the state to the caller, since the stored one does not
 // show the lapses ahead.
 func decodeClaim(name, record string) (driver.Entry, error) {
@@ -100,7 +127,7 @@ func decodeClaim(name, record string) (driver.Entry, error) {
 	r.take(1) // state
 	e.Expires = time.UnixMicro(r.number())
 	e.ID = r.take(idSize)
-	r.take(1) // released
+	e.Released = r.take(1) != "\x00"
 	e.Token = r.number()
 	e.Since = time.UnixMicro(r.number())
 	r.skipLink()

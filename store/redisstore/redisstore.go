@@ -6,8 +6,9 @@
 //	redis+sentinel://h1:26379,h2:26379/MASTER
 //	redis+cluster://h1:7000,h2:7001
 //
-// The parameters replicas, restart_grace and layout are the options of the same
-// names. The page docs/redis.md has the rest, and what each set-up survives.
+// The parameters replicas, failover_grace, restart_grace, prefix and layout are
+// the options of the same names. The page docs/redis.md has the rest, and what
+// each set-up survives.
 package redisstore
 
 import (
@@ -20,24 +21,34 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/baton/baton/driver"
-	"github.com/baton/baton/internal/recipe"
-	"github.com/baton/baton/internal/redisconn"
+	"github.com/baton/baton/internal/redis/redisconn"
+	"github.com/baton/baton/internal/redis/singlekey"
+	"github.com/baton/baton/internal/storekit/address"
 )
 
 func init() {
 	for _, scheme := range []string{"redis", "rediss"} {
 		for _, topology := range []string{"", "+sentinel", "+cluster"} {
-			driver.Register(scheme+topology, open)
+			address.Register(scheme+topology, address.Parse, open)
 		}
 	}
+	address.Register("redis+unix", address.Parse, open)
 }
 
 // A Store is a [driver.Driver] on Redis. It also keeps responses for package
 // idempotent.
 type Store struct {
 	conn   *redisconn.Conn
-	locks  driver.Driver
+	locks  lockDriver
 	opened bool // the client is the Store's own
+}
+
+// A lockDriver keeps locks in one layout.
+type lockDriver interface {
+	driver.Driver
+	driver.Starter
+	driver.Mover
+	driver.Examiner
 }
 
 // An Option sets up a Store.
@@ -45,13 +56,13 @@ type Option func(*config)
 
 type config struct {
 	redisconn.Settings
-	locks func(*redisconn.Conn) driver.Driver
+	locks func(*redisconn.Conn) lockDriver
 }
 
 // Replicas makes every claim and renewal wait until n replicas have it, so that
-// it survives a failover. The default is one whenever the primary has one
-// online. Only a fixed n above zero stops a primary that is cut off from its
-// replicas from granting alone.
+// it survives a failover. The default is half of the primary's replicas, rounded
+// up. Under Sentinel and in a Cluster those that have left count too, since the
+// primary may then have been deposed.
 func Replicas(n int) Option {
 	return func(c *config) {
 		if c.Replicas = n; n < 0 {
@@ -60,34 +71,49 @@ func Replicas(n int) Option {
 	}
 }
 
-// RestartGrace allows no grant or renewal from a server that has been up for less
+// FailoverGrace is how long nothing new is granted after a sign that the server
+// has forgotten claims: a failover, a restart or a flush. Holds that it kept go
+// on. It covers TTLs up to d. The default is 10 s, and 0 turns it off.
+func FailoverGrace(d time.Duration) Option { return func(c *config) { c.FailoverGrace = d } }
+
+// RestartGrace allows no grant from a server that has been up for less
 // than d. With d at least the longest TTL in use, a restart that forgets a lock
 // cannot make a second holder.
 func RestartGrace(d time.Duration) Option { return func(c *config) { c.RestartGrace = d } }
 
+// Prefix begins every key and channel with p, as for a user who is limited to
+// some keys. Clients share locks only if they have the same prefix. A { in p must
+// begin a whole hash tag, which keeps all locks on one shard of a Cluster.
+func Prefix(p string) Option { return func(c *config) { c.Prefix = p } }
+
 // PlainLayout shares locks with code that uses SET name value NX PX ttl. Such
 // locks are exclusive only and have no queue. It is layout=plain in a URL.
-func PlainLayout() Option { return layout(recipe.Plain) }
+func PlainLayout() Option { return layout(singlekey.Plain) }
 
 // TimestampLayout shares locks with code that uses SETNX, GET and GETSET, with
 // the expiry in epoch milliseconds as the value. Such locks are exclusive only
 // and have no queue. It is layout=timestamp in a URL.
-func TimestampLayout() Option { return layout(recipe.Timestamp) }
+func TimestampLayout() Option { return layout(singlekey.Timestamp) }
 
-func layout(l recipe.Layout) Option {
-	return func(c *config) { c.locks = func(conn *redisconn.Conn) driver.Driver { return recipe.New(conn, l) } }
+// RedissonLayout shares locks with Redisson's RLock and RFencedLock, and tokens with
+// the latter. Such locks are exclusive only and have no queue. A [Prefix] counts as
+// part of Redisson's name for the lock. It is layout=redisson in a URL.
+func RedissonLayout() Option { return layout(singlekey.Redisson) }
+
+func layout(l singlekey.Layout) Option {
+	return func(c *config) { c.locks = func(conn *redisconn.Conn) lockDriver { return singlekey.New(conn, l) } }
 }
 
 // New returns a store that borrows the client and never closes it. The client is
 // a *redis.Client, which may be a failover client, or a *redis.ClusterClient.
-// With a Ring, or with a negative option, every call fails with
+// With a Ring, or with a bad option, every call fails with
 // [driver.ErrInvalid].
 //
 // Calls are a little cheaper if the client has ContextTimeoutEnabled set.
 func New(client redis.UniversalClient, opts ...Option) *Store {
 	c := config{
-		Settings: redisconn.Settings{Replicas: redisconn.AnyReplica},
-		locks:    func(conn *redisconn.Conn) driver.Driver { return newQueues(conn) },
+		Settings: redisconn.Settings{Replicas: redisconn.AnyReplica, FailoverGrace: redisconn.DefaultGrace},
+		locks:    func(conn *redisconn.Conn) lockDriver { return newQueues(conn) },
 	}
 	for _, opt := range opts {
 		opt(&c)
@@ -97,22 +123,24 @@ func New(client redis.UniversalClient, opts ...Option) *Store {
 }
 
 func open(ctx context.Context, u *url.URL) (driver.Driver, error) {
-	target, err := redisconn.ParseURL(u, "layout")
+	target, err := redisconn.ParseURL(u, "layout", "prefix")
 	if err != nil {
 		return nil, err
 	}
-	opts := []Option{func(c *config) { c.Settings = target.Settings }}
+	opts := []Option{func(c *config) { c.Settings = target.Settings }, Prefix(target.Params["prefix"])}
 	switch name, given := target.Params["layout"]; {
 	case strings.EqualFold(name, "plain"):
 		opts = append(opts, PlainLayout())
 	case strings.EqualFold(name, "timestamp"):
 		opts = append(opts, TimestampLayout())
+	case strings.EqualFold(name, "redisson"):
+		opts = append(opts, RedissonLayout())
 	case given:
-		return nil, fmt.Errorf("%w store URL: layout=%q is unknown; use plain or timestamp, or leave it out", driver.ErrInvalid, name)
+		return nil, fmt.Errorf("%w store URL: layout=%q is unknown; use plain, timestamp or redisson, or leave it out", driver.ErrInvalid, name)
 	}
 	s := New(target.Client(), opts...)
 	s.opened = true
-	if err := s.conn.Ping(ctx); err != nil {
+	if _, err := s.conn.Greet(ctx); err != nil {
 		_ = s.Close()
 		return nil, err
 	}
@@ -127,9 +155,24 @@ func (s *Store) Enqueue(ctx context.Context, c driver.Claim) (driver.Status, err
 	return s.locks.Enqueue(ctx, c)
 }
 
+// StartEnqueue implements [driver.Starter].
+func (s *Store) StartEnqueue(ctx context.Context, c driver.Claim, done func(driver.Status, error)) {
+	s.locks.StartEnqueue(ctx, c, done)
+}
+
 // Renew implements [driver.Driver].
 func (s *Store) Renew(ctx context.Context, c driver.Claim) (driver.Status, error) {
 	return s.locks.Renew(ctx, c)
+}
+
+// Detach implements [driver.Mover].
+func (s *Store) Detach(ctx context.Context, c driver.Claim) (driver.Status, error) {
+	return s.locks.Detach(ctx, c)
+}
+
+// Attach implements [driver.Mover].
+func (s *Store) Attach(ctx context.Context, c driver.Claim, token int64) (driver.Status, error) {
+	return s.locks.Attach(ctx, c, token)
 }
 
 // Release implements [driver.Driver].
@@ -141,13 +184,7 @@ func (s *Store) List(ctx context.Context, q driver.Query) ([]driver.Entry, error
 }
 
 // Examine implements [driver.Examiner].
-func (s *Store) Examine(ctx context.Context) []driver.Finding {
-	findings := s.conn.Examine(ctx)
-	if s.Features().Fair {
-		findings = append(findings, examineChannels(ctx, s.conn))
-	}
-	return findings
-}
+func (s *Store) Examine(ctx context.Context) []driver.Finding { return s.locks.Examine(ctx) }
 
 // Close implements [driver.Driver]. It leaves a client given to [New] open.
 func (s *Store) Close() error {

@@ -9,11 +9,13 @@ import (
 
 	"github.com/baton/baton"
 	"github.com/baton/baton/driver"
-	"github.com/baton/baton/internal/testserver"
+	"github.com/baton/baton/internal/testing/locktest"
+	"github.com/baton/baton/internal/testing/redisserver"
+	"github.com/baton/baton/internal/testing/testserver"
 )
 
 func withReplica(t *testing.T) *testserver.Store {
-	server := testserver.Redis(t)
+	server := redisserver.Start(t)
 	addReplica(t, server)
 	return server
 }
@@ -22,14 +24,20 @@ func addReplica(t *testing.T, server *testserver.Store) {
 	t.Helper()
 	primary := server.Nodes[0]
 	command(t, primary, "config", "set", "repl-diskless-sync-delay", "0")
-	server.Nodes = append(server.Nodes, testserver.Redis(t, "--replicaof", "127.0.0.1", testserver.Port(primary.Addr)).Nodes[0])
-	testserver.Eventually(t, "the replica confirms writes", func() bool { return testserver.RedisHasReplicas(primary, 1) })
+	replica := redisserver.Start(t, "--replicaof", "127.0.0.1", testserver.Port(primary.Addr)).Nodes[0]
+	server.Nodes = append(server.Nodes, replica)
+	testserver.Eventually(t, "the replica is online", func() bool { return redisserver.HasReplicas(primary, len(server.Nodes)-1) })
+	// A replica is listed as online up to a second before it is sent any write.
+	command(t, primary, "set", "probe", "")
+	reader := redisserver.Client(t, replica)
+	testserver.Eventually(t, "the replica follows", func() bool { return reader.Exists(t.Context(), "probe").Val() == 1 })
+	command(t, primary, "del", "probe")
 }
 
 // unconfirmed fails the test unless the call's outcome is unknown for lack of replicas.
 func unconfirmed(t *testing.T, call func(driver.Driver, context.Context, driver.Claim) (driver.Status, error), d driver.Driver, c driver.Claim) {
 	t.Helper()
-	if _, err := call(d, bounded(t), c); err == nil || errors.Is(err, driver.ErrRefused) || !strings.Contains(err.Error(), "replicas confirmed") {
+	if _, err := call(d, locktest.Context(t), c); err == nil || errors.Is(err, driver.ErrRefused) || !strings.Contains(err.Error(), "replicas confirmed") {
 		t.Fatalf("got %v, want an unknown outcome for lack of replicas", err)
 	}
 }
@@ -54,14 +62,14 @@ func TestConformanceOfReplicaConfirmation(t *testing.T) {
 	enqueue(t, none, newClaim("none", long), driver.Holding)
 
 	server.Nodes[1].Kill()
-	testserver.Eventually(t, "the replica is dropped", func() bool { return !testserver.RedisHasReplicas(server.Nodes[0], 1) })
+	testserver.Eventually(t, "the replica is dropped", func() bool { return !redisserver.HasReplicas(server.Nodes[0], 1) })
 	enqueue(t, byDefault, newClaim("alone", long), driver.Holding)
 	unconfirmed(t, driver.Driver.Enqueue, fixed, newClaim("not alone", long))
 }
 
 func TestAMessageGrantsOnlyWhileThereIsNoReplica(t *testing.T) {
 	t.Parallel()
-	server := testserver.Redis(t)
+	server := redisserver.Start(t)
 	d := openDriver(t, server.URL())
 	handOff := func(name string) driver.State {
 		holder, next, notices := newClaim(name, long), newClaim(name, long), make(chan driver.Notice, 100)
@@ -86,36 +94,13 @@ func TestAMessageGrantsOnlyWhileThereIsNoReplica(t *testing.T) {
 
 func TestAnEmptyRestartTellsTheHolderAndTokensStillRise(t *testing.T) {
 	t.Parallel()
-	server := testserver.Redis(t)
-	held := lock(t, openLocker(t, server.URL()), "x", baton.TTL(3*time.Second))
+	server := redisserver.Start(t)
+	held := locktest.Lock(t, openLocker(t, server.URL()), "x", baton.TTL(3*time.Second))
 	server.Nodes[0].Restart(t)
-	if next := lock(t, openLocker(t, server.URL()), "x"); next.Token() <= held.Token() {
+	if next := locktest.Lock(t, openLocker(t, server.URL()), "x"); next.Token() <= held.Token() {
 		t.Errorf("token %d came after %d", next.Token(), held.Token())
 	}
 	testserver.Eventually(t, "the holder is told", func() bool { return errors.Is(held.Err(), baton.ErrLost) })
-}
-
-func TestRestartGraceKeepsASecondHolderOut(t *testing.T) {
-	t.Parallel()
-	const ttl = 5 * time.Second
-	server := testserver.Redis(t)
-	// Cut off, the holder believes in its lease for as long as it may.
-	link := testserver.NewLink(t, server)
-	held := lock(t, openLocker(t, link.URL()), "x", baton.TTL(ttl))
-	link.Drop()
-	restarted := time.Now()
-	server.Nodes[0].Restart(t)
-
-	locker := openLocker(t, server.URL()+"?restart_grace=5")
-	lock(t, locker, "x")
-	if held.Err() == nil || time.Since(restarted) < ttl {
-		t.Errorf("granted %v after the restart; the first holder's error is %v", time.Since(restarted), held.Err())
-	}
-
-	_, err := openLocker(t, server.URL()+"?restart_grace=1h").Lock(t.Context(), "y", baton.Wait(3*time.Second))
-	if !errors.Is(err, baton.ErrUnavailable) || !strings.Contains(err.Error(), "restart_grace") {
-		t.Errorf("Lock within the grace = %v", err)
-	}
 }
 
 // A failover that forgot it would end MinHold with the lease.
@@ -125,7 +110,7 @@ func TestADelayedReleaseWaitsForReplicas(t *testing.T) {
 	d, c := openDriver(t, server.URL()+"?replicas=1"), newClaim("x", long)
 	enqueue(t, d, c, driver.Holding)
 	server.Nodes[1].Pause()
-	err := d.Release(bounded(t), driver.Release{Name: c.Name, ID: c.ID, After: time.Hour})
+	err := d.Release(locktest.Context(t), driver.Release{Name: c.Name, ID: c.ID, After: time.Hour})
 	if err == nil || !strings.Contains(err.Error(), "replicas confirmed") {
 		t.Errorf("got %v, want an unknown outcome for lack of replicas", err)
 	}

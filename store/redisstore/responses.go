@@ -2,13 +2,13 @@ package redisstore
 
 import (
 	"context"
-	_ "embed" // for the script
+	_ "embed" // for the scripts
 	"errors"
 	"time"
 
 	"github.com/redis/go-redis/v9"
 
-	"github.com/baton/baton/internal/redisconn"
+	"github.com/baton/baton/internal/redis/redisconn"
 )
 
 // responsePrefix ends in the format's version.
@@ -18,12 +18,19 @@ var (
 	//go:embed lua/save.lua
 	saveLua string
 
-	saveScript = redisconn.NewScript(saveLua)
+	//go:embed lua/load.lua
+	loadLua string
+	//go:embed lua/forget.lua
+	forgetLua string
+
+	saveScript   = redisconn.NewScript(saveLua)
+	loadScript   = redisconn.NewScript(loadLua)
+	forgetScript = redisconn.NewScript(forgetLua)
 )
 
 // LoadResponse implements [driver.Responses].
 func (s *Store) LoadResponse(ctx context.Context, key string) ([]byte, error) {
-	reply, err := s.conn.Do(ctx, responsePrefix+key, "get", responsePrefix+key)
+	reply, err := s.conn.Run(ctx, loadScript, []string{s.conn.Prefix + responsePrefix + key})
 	if err != nil {
 		return nil, err
 	}
@@ -36,6 +43,12 @@ func (s *Store) LoadResponse(ctx context.Context, key string) ([]byte, error) {
 
 // SaveResponse implements [driver.Responses]. It waits for replicas as a grant does.
 func (s *Store) SaveResponse(ctx context.Context, key string, value []byte, keep time.Duration) error {
-	_, err := s.conn.Commit(ctx, saveScript, []string{responsePrefix + key}, value, keep.Milliseconds()+1) // rounded up
+	_, err := s.conn.Commit(ctx, saveScript, []string{s.conn.Prefix + responsePrefix + key}, value, keep.Milliseconds()+1) // rounded up
+	return err
+}
+
+// ForgetResponse implements [driver.Forgetter]. It waits for replicas as a grant does.
+func (s *Store) ForgetResponse(ctx context.Context, key string) error {
+	_, err := s.conn.Commit(ctx, forgetScript, []string{s.conn.Prefix + responsePrefix + key})
 	return err
 }

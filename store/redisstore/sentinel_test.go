@@ -6,7 +6,9 @@ import (
 	"testing"
 
 	"github.com/baton/baton/driver"
-	"github.com/baton/baton/internal/testserver"
+	"github.com/baton/baton/internal/testing/locktest"
+	"github.com/baton/baton/internal/testing/redisserver"
+	"github.com/baton/baton/internal/testing/testserver"
 )
 
 // pauseItsSentinel freezes the Sentinel that the store's only client has chosen.
@@ -24,32 +26,32 @@ func pauseItsSentinel(t *testing.T, server *testserver.Store) {
 
 func TestAClientConnectsAgainWhileItsSentinelHangs(t *testing.T) {
 	t.Parallel()
-	server := testserver.RedisSentinel(t)
+	server := redisserver.Sentinel(t)
 	locker := openLocker(t, server.URL())
 	pauseItsSentinel(t, server)
 	command(t, server.Nodes[0], "client", "kill", "type", "normal")
-	lock(t, locker, "x")
-	lock(t, openLocker(t, server.URL()), "a new client")
+	locktest.Lock(t, locker, "x")
+	locktest.Lock(t, openLocker(t, server.URL()), "a new client")
 }
 
 func TestAClientSubscribesWhileItsSentinelHangs(t *testing.T) {
 	t.Parallel()
-	server := testserver.RedisSentinel(t)
+	server := redisserver.Sentinel(t)
 	d := openDriver(t, server.URL())
 	pauseItsSentinel(t, server)
 	enqueue(t, d, newClaim("x", long), driver.Holding)
 	enqueue(t, d, newClaim("x", long), driver.Waiting)
-	awaitSubscribers(t, server.Nodes[0], 1)
+	redisserver.AwaitSubscribers(t, server.Nodes[0], 1)
 }
 
 // A subscription can stay on a deposed primary, whose grants count for nothing,
 // while requests go to a successor that has no replica yet.
 func TestAMessageNeverGrantsUnderSentinel(t *testing.T) {
 	t.Parallel()
-	server := testserver.RedisSentinel(t)
+	server := redisserver.Sentinel(t)
 	server.Nodes[1].Kill()
 	server.Nodes[2].Kill()
-	testserver.Eventually(t, "the replicas are dropped", func() bool { return !testserver.RedisHasReplicas(server.Nodes[0], 1) })
+	testserver.Eventually(t, "the replicas are dropped", func() bool { return !redisserver.HasReplicas(server.Nodes[0], 1) })
 	d := openDriver(t, strings.TrimSuffix(server.URL(), "?replicas=1"))
 	holder, next, notices := newClaim("x", long), newClaim("x", long), make(chan driver.Notice, 100)
 	next.Notify = func(n driver.Notice) { notices <- n }

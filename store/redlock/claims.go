@@ -8,7 +8,8 @@ import (
 	"time"
 
 	"github.com/baton/baton/driver"
-	"github.com/baton/baton/internal/recipe"
+	"github.com/baton/baton/internal/redis/singlekey"
+	"github.com/baton/baton/internal/storekit"
 )
 
 var (
@@ -71,7 +72,7 @@ func (s *Store) Enqueue(ctx context.Context, c driver.Claim) (driver.Status, err
 	if err := offers.settle(ctx, offers.decided); err != nil {
 		// After any other error the same ID is tried again, and an undo that
 		// came late could take away a server that the next try has counted.
-		if refusal(err) {
+		if storekit.IsFinal(err) {
 			s.undo(ctx, c, offers)
 		}
 		return driver.Status{}, err
@@ -87,7 +88,7 @@ func (s *Store) Enqueue(ctx context.Context, c driver.Claim) (driver.Status, err
 	for _, b := range offers.yes {
 		token = max(token, b.status.Token)
 	}
-	st, err := s.confirm(ctx, c, cl, token)
+	st, err := s.confirm(ctx, (*singlekey.Driver).Confirm, c, cl, token)
 	switch {
 	case err != nil:
 		return st, err
@@ -104,7 +105,7 @@ func (s *Store) Enqueue(ctx context.Context, c driver.Claim) (driver.Status, err
 }
 
 func (v *vote) busy() driver.Status {
-	st := driver.Status{State: driver.Busy, Recheck: recipe.Pause()}
+	st := driver.Status{State: driver.Busy, Recheck: singlekey.Pause()}
 	for _, b := range v.no {
 		st.Holder = max(st.Holder, b.status.Holder)
 	}
@@ -137,24 +138,65 @@ func (s *Store) Renew(ctx context.Context, c driver.Claim) (driver.Status, error
 	if cl == nil || cl.token.Load() == 0 {
 		return driver.Status{State: driver.Gone}, nil
 	}
-	st, err := s.confirm(ctx, c, cl, cl.token.Load())
+	st, err := s.confirm(ctx, (*singlekey.Driver).Confirm, c, cl, cl.token.Load())
 	if err == nil && st.State == driver.Gone {
 		s.forget(c.ID)
 	}
 	return st, err
 }
 
+// Detach implements [driver.Mover].
+func (s *Store) Detach(ctx context.Context, c driver.Claim) (driver.Status, error) {
+	st, err := s.Renew(ctx, c)
+	if err == nil && st.State == driver.Gone { // or detached already
+		st, err = s.reattach(ctx, c)
+	}
+	if err == nil {
+		s.forget(c.ID)
+		for _, srv := range s.servers {
+			srv.conn.Claims.Drop(c.ID)
+		}
+	}
+	return st, err
+}
+
+// reattach is Attach for a claim whose token this client has forgotten.
+func (s *Store) reattach(ctx context.Context, c driver.Claim) (driver.Status, error) {
+	entries, err := s.List(ctx, driver.Query{Prefix: c.Name, Exact: true})
+	for _, e := range entries {
+		if e.ID == c.ID {
+			return s.Attach(ctx, c, e.Token)
+		}
+	}
+	return driver.Status{State: driver.Gone}, err
+}
+
+// Attach implements [driver.Mover].
+func (s *Store) Attach(ctx context.Context, c driver.Claim, token int64) (driver.Status, error) {
+	cl := s.track(c.ID)
+	st, err := s.confirm(ctx, (*singlekey.Driver).Attach, c, cl, token)
+	if err == nil && st.State == driver.Holding {
+		cl.token.Store(token)
+	} else if cl.token.Load() == 0 {
+		s.forget(c.ID)
+	}
+	return st, err
+}
+
+// A renewal extends a claim's lease on one server.
+type renewal func(*singlekey.Driver, context.Context, driver.Claim, int64) (driver.Status, error)
+
 // confirm extends the lease and stores the token wherever the claim is.
 //
 // If that is a majority, it also puts the claim on the other servers. A claim
 // that won a race by one server would otherwise be lost with any one of its own.
-func (s *Store) confirm(ctx context.Context, c driver.Claim, cl *claim, token int64) (driver.Status, error) {
+func (s *Store) confirm(ctx context.Context, renew renewal, c driver.Claim, cl *claim, token int64) (driver.Status, error) {
 	limit := limitOf(ctx)
 	var held bool
 	counted := make(chan struct{}) // closed once held is set
 	defer close(counted)
 	v := s.ask(func(srv *server) ballot {
-		b := srv.try(limit, func(ctx context.Context) ballot { return ballotOf(srv.locks.Confirm(ctx, c, token)) })
+		b := srv.try(limit, func(ctx context.Context) ballot { return ballotOf(renew(srv.locks, ctx, c, token)) })
 		if b.err == nil && !b.yes {
 			srv.spawn(func() {
 				if <-counted; held {
@@ -177,11 +219,15 @@ func (s *Store) confirm(ctx context.Context, c driver.Claim, cl *claim, token in
 // Release implements [driver.Driver].
 func (s *Store) Release(ctx context.Context, r driver.Release) error {
 	v := s.remove(ctx, r, make([]bool, len(s.servers)))
-	if r.After > 0 {
-		// Only the servers that have the claim can keep the name taken.
-		return v.settle(ctx, v.decided)
+	if r.After == 0 && !r.Strict {
+		return v.settle(ctx, v.quorate)
 	}
-	return v.settle(ctx, v.quorate)
+	// Only the servers that have the claim can keep the name taken.
+	err := v.settle(ctx, v.decided)
+	if err == nil && r.Strict && v.rejected() {
+		return driver.ErrGone
+	}
+	return err
 }
 
 // remove releases a claim on all servers but those known to be without it.

@@ -5,7 +5,8 @@ import (
 
 	"github.com/baton/baton/driver"
 	"github.com/baton/baton/driver/drivertest"
-	"github.com/baton/baton/internal/testserver"
+	"github.com/baton/baton/internal/testing/redisserver"
+	"github.com/baton/baton/internal/testing/testserver"
 )
 
 func conform(t *testing.T, store *testserver.Store) {
@@ -20,24 +21,24 @@ func conform(t *testing.T, store *testserver.Store) {
 
 func TestConformance(t *testing.T) {
 	t.Parallel()
-	conform(t, testserver.Redlock(t))
+	conform(t, redisserver.Redlock(t))
 }
 
 func TestConformanceInThePlainLayout(t *testing.T) {
 	t.Parallel()
-	conform(t, testserver.WithLayout(testserver.Redlock(t), "plain"))
+	conform(t, redisserver.WithLayout(redisserver.Redlock(t), "plain"))
 }
 
 func TestConformanceWithOneServerDown(t *testing.T) {
 	t.Parallel()
-	store := testserver.Redlock(t)
+	store := redisserver.Redlock(t)
 	store.Nodes[0].Kill()
 	conform(t, store)
 }
 
 func TestConformanceWithOneServerHung(t *testing.T) {
 	t.Parallel()
-	store := testserver.Redlock(t)
+	store := redisserver.Redlock(t)
 	store.Nodes[1].Pause()
 	conform(t, store)
 }

@@ -5,9 +5,9 @@ import (
 	"context"
 	"fmt"
 	"slices"
-	"strings"
 
 	"github.com/baton/baton/driver"
+	"github.com/baton/baton/internal/storekit"
 )
 
 // rollCall asks each server who it is. One that withholds INFO has no run ID.
@@ -15,16 +15,8 @@ func (s *Store) rollCall(ctx context.Context) *vote {
 	limit := limitOf(ctx)
 	return s.ask(func(srv *server) ballot {
 		return srv.call(limit, func(ctx context.Context) ballot {
-			if err := srv.conn.Ping(ctx); err != nil {
-				return ballot{err: err}
-			}
-			b := ballot{yes: true}
-			if info, err := srv.conn.Do(ctx, "", "INFO", "server"); err == nil {
-				text, _ := info.Text()
-				_, text, _ = strings.Cut(text, "\nrun_id:")
-				b.runID, _, _ = strings.Cut(text, "\r")
-			}
-			return b
+			runID, err := srv.conn.Greet(ctx)
+			return ballot{yes: err == nil, runID: runID, err: err}
 		})
 	})
 }
@@ -47,7 +39,7 @@ func (s *Store) greet(ctx context.Context) error {
 	v := s.rollCall(ctx)
 	err := v.settle(ctx, never)
 	for _, b := range v.failed {
-		if refusal(b.err) {
+		if storekit.IsFinal(b.err) {
 			return b.blame()
 		}
 	}
@@ -67,7 +59,7 @@ func (s *Store) Examine(ctx context.Context) []driver.Finding {
 	slices.SortFunc(roll.yes, func(a, b ballot) int { return cmp.Compare(a.server.index, b.server.index) })
 	worse := []driver.Verdict{driver.OK, driver.Unknown, driver.Risk}
 	for _, b := range roll.yes {
-		for _, f := range b.server.conn.Examine(ctx) {
+		for _, f := range b.server.locks.Examine(ctx) {
 			if f.Check == "replicas" { // the other servers take their place
 				continue
 			}

@@ -8,7 +8,8 @@ import (
 
 	"github.com/baton/baton"
 	"github.com/baton/baton/driver"
-	"github.com/baton/baton/internal/testserver"
+	"github.com/baton/baton/internal/testing/redisserver"
+	"github.com/baton/baton/internal/testing/testserver"
 	"github.com/baton/baton/store/redlock"
 )
 
@@ -173,7 +174,7 @@ func TestRestartGraceKeepsAnEmptyServerFromASecondMajority(t *testing.T) {
 
 func TestWithoutAMajorityTheStoreIsUnavailableAndThenRecovers(t *testing.T) {
 	t.Parallel()
-	servers := testserver.Redlock(t)
+	servers := redisserver.Redlock(t)
 	locker, err := baton.Open(t.Context(), servers.URL(), baton.TTL(2*time.Second))
 	if err != nil {
 		t.Fatal(err)

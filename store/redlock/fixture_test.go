@@ -10,7 +10,8 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/baton/baton/driver"
-	"github.com/baton/baton/internal/testserver"
+	"github.com/baton/baton/internal/testing/redisserver"
+	"github.com/baton/baton/internal/testing/testserver"
 	"github.com/baton/baton/store/redlock"
 )
 
@@ -27,7 +28,7 @@ type fixture struct {
 
 func start(t *testing.T, args ...string) *fixture {
 	t.Parallel()
-	return connect(t, testserver.Redlock(t, args...))
+	return connect(t, redisserver.Redlock(t, args...))
 }
 
 func connect(t *testing.T, servers *testserver.Store, opts ...redlock.Option) *fixture {
@@ -41,7 +42,7 @@ func connect(t *testing.T, servers *testserver.Store, opts ...redlock.Option) *f
 			Addr: node.Addr, DialTimeout: time.Hour, ReadTimeout: time.Hour, DialerRetries: 1, PoolSize: 16,
 		})
 		t.Cleanup(func() { _ = client.Close() })
-		clients, f.redis = append(clients, client), append(f.redis, testserver.RedisClient(t, node))
+		clients, f.redis = append(clients, client), append(f.redis, redisserver.Client(t, node))
 	}
 	var err error
 	f.Store, err = redlock.New(clients, append(opts, redlock.PlainLayout())...)

@@ -6,11 +6,12 @@
 // so locking goes on while the rest are down or hang. Locks are exclusive, and
 // waiters are not served in order: they try again after a random pause.
 //
-// A server that restarts without its data can help a second client to a
-// majority. Use appendfsync always, or set [RestartGrace].
+// A server that restarts without its data can help a client that never saw it
+// before to a second majority. Use appendfsync always, or set [RestartGrace].
 package redlock
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -21,8 +22,8 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/baton/baton/driver"
-	"github.com/baton/baton/internal/recipe"
-	"github.com/baton/baton/internal/redisconn"
+	"github.com/baton/baton/internal/redis/redisconn"
+	"github.com/baton/baton/internal/redis/singlekey"
 )
 
 var errClosed = errors.New("the store is closed")
@@ -38,8 +39,10 @@ type Store struct {
 }
 
 type settings struct {
-	layout recipe.Layout
-	grace  time.Duration
+	layout        singlekey.Layout
+	prefix        string
+	grace         time.Duration
+	failoverGrace time.Duration
 }
 
 // An Option changes how a Store uses its servers. All clients of the same locks
@@ -48,32 +51,45 @@ type Option func(*settings)
 
 // PlainLayout makes a lock's key exactly its name, so that locks are shared with
 // redsync and other Redlock clients. In a URL it is layout=plain.
-func PlainLayout() Option { return func(s *settings) { s.layout = recipe.Plain } }
+func PlainLayout() Option { return func(s *settings) { s.layout = singlekey.Plain } }
+
+// Prefix begins every key with p, as for a user who is limited to some keys. In a
+// URL it is prefix.
+func Prefix(p string) Option { return func(s *settings) { s.prefix = p } }
 
 // RestartGrace keeps a server from helping to grant a lock until it has been up for
 // d, by when the claims that it may have forgotten have lapsed. Set d to the
 // longest TTL that any client uses. In a URL it is restart_grace.
 func RestartGrace(d time.Duration) Option { return func(s *settings) { s.grace = d } }
 
+// FailoverGrace is how long a server that is seen to have lost its data does not
+// help to grant a lock. It covers TTLs up to d. The default is 10 s, and 0 turns
+// it off. In a URL it is failover_grace.
+func FailoverGrace(d time.Duration) Option { return func(s *settings) { s.failoverGrace = d } }
+
 // New returns a store on these clients, one for each server, and never closes
 // them. It needs an odd number of different servers, three at least.
 func New(clients []*redis.Client, opts ...Option) (*Store, error) {
-	set := settings{layout: recipe.Private}
+	set := settings{layout: singlekey.Private, failoverGrace: redisconn.DefaultGrace}
 	for _, opt := range opts {
 		opt(&set)
 	}
 	if set.grace < 0 {
 		return nil, fmt.Errorf("%w option RestartGrace(%v): it is negative", driver.ErrInvalid, set.grace)
 	}
-	if err := checkServers(clients); err != nil {
+	if set.failoverGrace < 0 {
+		return nil, fmt.Errorf("%w option FailoverGrace(%v): it is negative", driver.ErrInvalid, set.failoverGrace)
+	}
+	each := redisconn.Settings{Prefix: set.prefix, RestartGrace: set.grace, FailoverGrace: set.failoverGrace}
+	if err := cmp.Or(each.Check(), checkServers(clients)); err != nil {
 		return nil, err
 	}
 	alive, stop := context.WithCancel(context.Background())
 	s := &Store{stop: stop, claims: map[string]*claim{}}
 	for i, client := range clients {
-		conn := redisconn.New(client, redisconn.Settings{RestartGrace: set.grace})
+		conn := redisconn.New(client, each)
 		s.servers = append(s.servers, &server{
-			index: i, addr: client.Options().Addr, conn: conn, locks: recipe.New(conn, set.layout), alive: alive,
+			index: i, addr: client.Options().Addr, conn: conn, locks: singlekey.New(conn, set.layout), alive: alive,
 		})
 	}
 	return s, nil

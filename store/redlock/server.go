@@ -7,8 +7,8 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/baton/baton/internal/recipe"
-	"github.com/baton/baton/internal/redisconn"
+	"github.com/baton/baton/internal/redis/redisconn"
+	"github.com/baton/baton/internal/redis/singlekey"
 )
 
 const (
@@ -27,14 +27,14 @@ type server struct {
 	index int
 	addr  string
 	conn  *redisconn.Conn
-	locks *recipe.Driver
+	locks *singlekey.Driver
 	alive context.Context // ends when the Store is closed
 
 	mu      sync.Mutex
 	closed  bool
 	running sync.WaitGroup
 
-	silent  atomic.Bool // it missed its patience, and has not answered since
+	silent  atomic.Bool // it did not answer within stragglerWait, and has not answered since
 	backlog atomic.Int64
 	// unheard is when the first request since the latest answer began.
 	unheard atomic.Pointer[time.Time]
@@ -70,7 +70,7 @@ func limitOf(ctx context.Context) time.Duration {
 // swamped reports whether to spare the server a request that others can answer.
 func (srv *server) swamped() bool {
 	since := srv.unheard.Load()
-	return srv.backlog.Load() >= maxBacklog && since != nil && time.Since(*since) > patience
+	return srv.backlog.Load() >= maxBacklog && since != nil && time.Since(*since) > stragglerWait
 }
 
 // try is call, unless the server is swamped.

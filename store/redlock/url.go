@@ -4,16 +4,16 @@ import (
 	"context"
 	"fmt"
 	"net/url"
-	"strconv"
 	"strings"
 
 	"github.com/redis/go-redis/v9"
 
 	"github.com/baton/baton/driver"
-	"github.com/baton/baton/internal/redisconn"
+	"github.com/baton/baton/internal/redis/redisconn"
+	"github.com/baton/baton/internal/storekit/address"
 )
 
-func init() { driver.Register("redlock", open) }
+func init() { address.Register("redlock", address.Parse, open) }
 
 func open(ctx context.Context, u *url.URL) (_ driver.Driver, err error) {
 	var clients []*redis.Client
@@ -44,13 +44,12 @@ func open(ctx context.Context, u *url.URL) (_ driver.Driver, err error) {
 
 // parse reads the URL for one of its hosts.
 func parse(u url.URL, host string) (*redis.Options, []Option, error) {
-	u.Scheme, u.Host = "rediss", host // so that the TLS parameters are known
-	target, err := redisconn.ParseURL(&u, "layout", "tls")
+	u.Scheme, u.Host = "redis", host
+	target, err := redisconn.ParseURL(&u, "layout", "prefix")
 	if err != nil {
 		return nil, nil, err
 	}
-	opts := []Option{RestartGrace(target.RestartGrace)}
-	secure, _ := strconv.ParseBool(strings.ToLower(target.Params["tls"]))
+	opts := []Option{RestartGrace(target.RestartGrace), FailoverGrace(target.FailoverGrace), Prefix(target.Params["prefix"])}
 	for name, value := range target.Params {
 		problem := ""
 		switch {
@@ -60,19 +59,10 @@ func parse(u url.URL, host string) (*redis.Options, []Option, error) {
 			problem = fmt.Sprintf("layout=%q: Redlock has layout=plain, or else its own", value)
 		case name == "layout":
 			opts = append(opts, PlainLayout())
-		case name == "tls":
-			if _, err := strconv.ParseBool(strings.ToLower(value)); err != nil {
-				problem = fmt.Sprintf("tls=%q is neither true nor false", value)
-			}
-		case strings.HasPrefix(name, "tls_") && !secure:
-			problem = "parameter " + name + " needs tls=true"
 		}
 		if problem != "" {
 			return nil, nil, fmt.Errorf("%w store URL: %s", driver.ErrInvalid, problem)
 		}
-	}
-	if !secure {
-		target.Options.TLSConfig = nil
 	}
 	return target.Options.Simple(), opts, nil
 }

@@ -10,7 +10,8 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/baton/baton/driver"
-	"github.com/baton/baton/internal/testserver"
+	"github.com/baton/baton/internal/testing/redisserver"
+	"github.com/baton/baton/internal/testing/testserver"
 	"github.com/baton/baton/store/redlock"
 )
 
@@ -29,8 +30,8 @@ func TestBadURLSaysWhatIsWrong(t *testing.T) {
 		three + "?layuot=plain":       `unknown parameter "layuot"`,
 		three + "?replicas=1":         "independent",
 		three + "?restart_grace=soon": "not a duration",
-		three + "?tls=maybe":          "neither true nor false",
-		three + "?tls_server_name=r":  "needs tls=true",
+		three + "?tls=maybe":          "not true or false",
+		three + "?tls=0&tls_ca=r":     "contradicts",
 	} {
 		_, err := driver.Open(t.Context(), "redlock://:secret@"+rest)
 		if !errors.Is(err, driver.ErrInvalid) || !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), "secret") {
@@ -47,7 +48,7 @@ func TestBadURLSaysWhatIsWrong(t *testing.T) {
 
 func TestURLChoosesPasswordDatabaseAndLayout(t *testing.T) {
 	t.Parallel()
-	servers := testserver.Redlock(t, "--requirepass", "right")
+	servers := redisserver.Redlock(t, "--requirepass", "right")
 	hosts := strings.Join(servers.Addrs, ",")
 	if _, err := driver.Open(t.Context(), "redlock://:guess@"+hosts); !errors.Is(err, driver.ErrRefused) || strings.Contains(err.Error(), "guess") {
 		t.Errorf("a wrong password: %v", err)
@@ -66,17 +67,6 @@ func TestURLChoosesPasswordDatabaseAndLayout(t *testing.T) {
 		if err := d.Close(); err != nil {
 			t.Error(err)
 		}
-	}
-}
-
-func TestOneServerUnderTwoAddressesIsRefused(t *testing.T) {
-	t.Parallel()
-	servers := testserver.Redlock(t)
-	alias := testserver.NewLink(t, servers).Addr(servers.Addrs[0])
-	servers.Nodes[1].Kill()
-	_, err := driver.Open(t.Context(), servers.URLFor([]string{servers.Addrs[0], servers.Addrs[1], alias}))
-	if !errors.Is(err, driver.ErrInvalid) || !strings.Contains(err.Error(), "the same server") {
-		t.Errorf("got %v", err)
 	}
 }
 

@@ -2,19 +2,19 @@ package redlock
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"slices"
 	"strings"
 	"time"
 
 	"github.com/baton/baton/driver"
+	"github.com/baton/baton/internal/storekit"
 )
 
-// patience is how long the other servers get to decide a question that a
+// stragglerWait is how long the other servers get to decide a question that a
 // majority has answered but left open. One that misses it is not waited for
 // again until it has answered something.
-const patience = 300 * time.Millisecond
+const stragglerWait = 300 * time.Millisecond
 
 // A ballot is one server's answer.
 type ballot struct {
@@ -72,7 +72,7 @@ func (v *vote) hopeless() bool {
 }
 
 func (v *vote) refusals() []ballot {
-	return slices.DeleteFunc(slices.Clone(v.failed), func(b ballot) bool { return !refusal(b.err) })
+	return slices.DeleteFunc(slices.Clone(v.failed), func(b ballot) bool { return !storekit.IsFinal(b.err) })
 }
 
 // await counts ballots until done, or until waiting is of no use.
@@ -97,12 +97,12 @@ func (v *vote) settle(ctx context.Context, done func() bool) error {
 	return nil
 }
 
-// linger waits, within patience, for the servers that are known to answer.
+// linger waits, within stragglerWait, for the servers that are known to answer.
 func (v *vote) linger(ctx context.Context, done func() bool) {
 	if done() {
 		return
 	}
-	timer := time.NewTimer(patience)
+	timer := time.NewTimer(stragglerWait)
 	defer timer.Stop()
 	for !done() && (len(v.ballots) > 0 || v.expectsMore()) {
 		select {
@@ -165,7 +165,3 @@ func (v *vote) absences() string {
 }
 
 func (b ballot) blame() error { return fmt.Errorf("%w (at %s)", b.err, b.server.addr) }
-
-func refusal(err error) bool {
-	return errors.Is(err, driver.ErrRefused) || errors.Is(err, driver.ErrInvalid)
-}

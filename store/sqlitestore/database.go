@@ -13,7 +13,7 @@ import (
 	sqlite3 "modernc.org/sqlite/lib"
 
 	"github.com/baton/baton/driver"
-	"github.com/baton/baton/internal/sqlstore"
+	"github.com/baton/baton/internal/engine/sqlstore"
 )
 
 //go:embed schema.sql
@@ -21,9 +21,15 @@ var schema string
 
 const now = "CAST(round(unixepoch('subsec') * 1000) AS INTEGER)"
 
+// modeIndex lets a request read only the front of a long queue.
+const modeIndex = "CREATE INDEX IF NOT EXISTS baton_claims_modes ON baton_claims (mode, name, token)"
+
 var dialect = sqlstore.Dialect{
-	Now: now, BytesOpen: "x'", BytesClose: "'", Parameter: "?", KeepExisting: "ON CONFLICT DO NOTHING",
-	Update: "UPDATE baton_claims", Delete: "DELETE FROM baton_claims",
+	Now: now, Replicated: "0", Parameter: "?",
+	Bytes: sqlstore.Literal{Open: "x'", Close: "'"}, Text: sqlstore.Literal{Open: "'", Close: "'"},
+	Update: "UPDATE baton_claims", Delete: "DELETE FROM baton_claims", Returning: true,
+	KeepExisting:  "ON CONFLICT DO NOTHING",
+	RenewExisting: "ON CONFLICT (name, id) DO UPDATE SET expires = excluded.expires WHERE released = 0 AND expires >= " + now,
 }
 
 // raiseTokens keeps tokens at or above the clock in microseconds, so that they
@@ -33,7 +39,17 @@ const raiseTokens = "UPDATE sqlite_sequence SET seq = max(seq, " + now + " * 100
 // database implements sqlstore.Database.
 type database struct {
 	db   *sql.DB
-	name string // for errors
+	turn *turnstile // nil for a borrowed pool
+	name string     // for errors
+}
+
+func (d database) Inspect(ctx context.Context) (sqlstore.Dialect, error) {
+	var found int64
+	err := d.Query(ctx, "SELECT count(*) FROM sqlite_schema WHERE name IN ('baton_claims', 'baton_claims_modes')", sqlstore.Into(&found))
+	if found == 1 {
+		_ = d.write(ctx, []string{modeIndex}, nil) // locks work without it, and the next client tries again
+	}
+	return dialect, err
 }
 
 func (d database) Query(ctx context.Context, statement string, each sqlstore.Each, args ...any) error {
@@ -41,12 +57,20 @@ func (d database) Query(ctx context.Context, statement string, each sqlstore.Eac
 }
 
 // Transact needs no buckets: SQLite has one writer at a time.
-func (d database) Transact(ctx context.Context, _ []int, statements []string, each sqlstore.Each) error {
-	return d.write(ctx, append([]string{raiseTokens}, statements...), each)
+func (d database) Transact(ctx context.Context, buckets []int, statements []string, each sqlstore.Each) error {
+	if len(buckets) > 0 {
+		return d.write(ctx, append([]string{raiseTokens}, statements...), each)
+	}
+	for _, statement := range statements {
+		if err := d.Query(ctx, statement, each); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 func (d database) Create(ctx context.Context) error {
-	return d.write(ctx, []string{schema}, nil)
+	return d.write(ctx, []string{schema, modeIndex}, nil)
 }
 
 func (d database) write(ctx context.Context, statements []string, each sqlstore.Each) error {
@@ -56,6 +80,17 @@ func (d database) write(ctx context.Context, statements []string, each sqlstore.
 	}
 	defer func() { _ = conn.Close() }()
 
+	patience := regularPatience
+	if sqlstore.Urgent(ctx) {
+		patience = urgentPatience
+	}
+	if d.turn.enter(ctx, patience) {
+		defer d.turn.leave()
+	}
+	if err := ctx.Err(); err != nil {
+		return fmt.Errorf("other processes are writing: %w", err)
+	}
+
 	// Only BEGIN waits, and only for the busy time-out. Interrupting it would
 	// leave in doubt whether the connection has the write lock.
 	ctx = context.WithoutCancel(ctx)
@@ -63,7 +98,7 @@ func (d database) write(ctx context.Context, statements []string, each sqlstore.
 		return err
 	}
 	for _, statement := range append(statements, "COMMIT") {
-		if strings.HasPrefix(statement, "SELECT") {
+		if strings.HasPrefix(statement, "SELECT") || strings.Contains(statement, " RETURNING ") {
 			err = sqlstore.Query(ctx, conn, statement, each)
 		} else {
 			_, err = conn.ExecContext(ctx, statement)

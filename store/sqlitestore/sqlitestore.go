@@ -11,11 +11,13 @@ import (
 	"errors"
 	"fmt"
 	"net/url"
+	"os"
+	"sync"
 	"time"
 
 	"github.com/baton/baton/driver"
-	"github.com/baton/baton/internal/sqlstore"
-	"github.com/baton/baton/internal/sqlurl/sqliteurl"
+	"github.com/baton/baton/internal/engine/sqlstore"
+	"github.com/baton/baton/internal/storekit/sqliteurl"
 )
 
 func init() { driver.Register("sqlite", open) }
@@ -25,32 +27,36 @@ func init() { driver.Register("sqlite", open) }
 const busyTimeout = 5 * time.Millisecond
 
 // A Store is a [driver.Driver], a [driver.Responses] and a [driver.Examiner].
-type Store struct {
-	*shared
-	own *sql.DB // nil if borrowed
-}
+type Store struct{ *shared }
 
 type shared = sqlstore.Store
 
 // An Option changes a Store.
-type Option func(*sqlstore.Config)
+type Option func(*settings)
 
-// Poll sets the longest pause between looks at the queues that have waiters,
-// like the URL parameter "poll". The default, also for zero or less, is 100 ms.
-func Poll(d time.Duration) Option { return func(c *sqlstore.Config) { c.Poll = d } }
+type settings struct{ poll time.Duration }
+
+// Poll sets the longest pause between looks at a queue while a waiter is near
+// its front, like the URL parameter "poll". The default, also for zero or less,
+// is 100 ms.
+func Poll(d time.Duration) Option { return func(s *settings) { s.poll = d } }
 
 // New returns a store in the database of a pool from modernc.org/sqlite. It
 // makes its tables on first use, changes no setting, and never closes the pool.
 func New(db *sql.DB, opts ...Option) *Store {
-	return newStore(database{db, "the SQLite database"}, opts...)
+	return newStore(database{db: db, name: "the SQLite database"}, opts...)
 }
 
 func newStore(db database, opts ...Option) *Store {
-	return &Store{shared: sqlstore.New(sqlstore.Config{Database: db, Dialect: dialect, Lanes: 1}, opts)}
+	return &Store{shared: sqlstore.New(sqlstore.Config{Hosts: []sqlstore.Database{db}, Lanes: 1, Poll: sqlstore.Apply(opts).poll})}
 }
 
 func open(ctx context.Context, u *url.URL) (driver.Driver, error) {
-	u, poll, err := sqlstore.CutPoll(u)
+	params, err := sqliteurl.Params(u)
+	if err != nil {
+		return nil, err
+	}
+	poll, err := sqlstore.ReadPoll(params)
 	if err != nil {
 		return nil, err
 	}
@@ -59,28 +65,35 @@ func open(ctx context.Context, u *url.URL) (driver.Driver, error) {
 	if err != nil {
 		return nil, err
 	}
+	createFile(sqliteurl.Path(u))
 	db.SetMaxOpenConns(4)
 	db.SetMaxIdleConns(4)
-	s := newStore(database{db, fmt.Sprintf("the file %q", u.Path)}, Poll(poll))
-	s.own = db
+	own := database{db: db, turn: openTurnstile(sqliteurl.Path(u) + "-turn"), name: fmt.Sprintf("the file %q", u.Path)}
+	s := newStore(own, Poll(poll))
+	sqlstore.Own(s.shared, func() error { return errors.Join(db.Close(), own.turn.close()) })
 	if err := sqlstore.Prepare(ctx, s.shared); err != nil {
 		return nil, errors.Join(err, s.Close())
 	}
 	return s, nil
 }
 
-// Close stops the store's goroutines, and closes the file if a URL opened it.
-func (s *Store) Close() error {
-	err := s.shared.Close()
-	if s.own != nil {
-		err = errors.Join(err, s.own.Close())
+// creating keeps SQLite from locking a file that createFile still has open, since
+// closing any descriptor of a file drops all of the process's locks on it.
+var creating sync.Mutex
+
+// createFile leaves a new file's permissions to the umask. SQLite would never let
+// the group write, and gives the file's permissions to its -wal and -shm.
+func createFile(path string) {
+	creating.Lock()
+	defer creating.Unlock()
+	if f, err := os.OpenFile(path, os.O_CREATE|os.O_EXCL|os.O_WRONLY, 0o666); err == nil { // or SQLite names the fault
+		_ = f.Close()
 	}
-	return err
 }
 
 // Examine implements [driver.Examiner].
 func (s *Store) Examine(ctx context.Context) []driver.Finding {
-	return sqlstore.Examine(ctx, s.shared, []sqlstore.Check{{
+	return sqlstore.Examine(ctx, s.shared, now, []sqlstore.Check{{
 		Name: "journal", Query: "PRAGMA journal_mode", Shows: "journal_mode",
 		Safe: func(mode string) bool { return mode == "wal" },
 		Risk: "readers and writers block each other, which can delay renewals",

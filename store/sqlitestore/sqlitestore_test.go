@@ -13,10 +13,13 @@ import (
 	"testing"
 	"time"
 
+	"modernc.org/sqlite"
+
 	"github.com/baton/baton"
 	"github.com/baton/baton/driver"
-	"github.com/baton/baton/internal/sqlstore/sqltest"
-	"github.com/baton/baton/internal/testserver"
+	"github.com/baton/baton/internal/testing/sqliteserver"
+	"github.com/baton/baton/internal/testing/sqltest"
+	"github.com/baton/baton/internal/testing/testserver"
 	"github.com/baton/baton/store/sqlitestore"
 )
 
@@ -50,12 +53,12 @@ func fileURL(path string) string { return (&url.URL{Scheme: "sqlite", Path: path
 
 func TestConformance(t *testing.T) {
 	t.Parallel()
-	sqltest.Conformance(t, sqltest.ByURL(testserver.SQLite(t).URL()))
+	sqltest.Conformance(t, sqltest.ByURL(sqliteserver.Start(t).URL()))
 }
 
 func TestBehaviour(t *testing.T) {
 	t.Parallel()
-	sqltest.Behaviour(t, testserver.SQLite(t))
+	sqltest.Behaviour(t, sqliteserver.Start(t))
 }
 
 func TestTwentyProcessesStartAtOnceOnAnEmptyFile(t *testing.T) {
@@ -164,7 +167,7 @@ func TestReadOnlyFileIsRefused(t *testing.T) {
 
 func TestBadURLs(t *testing.T) {
 	t.Parallel()
-	good := testserver.SQLite(t).URL()
+	good := sqliteserver.Start(t).URL()
 	for _, bad := range []string{"sqlite://", "sqlite://locks.db", "sqlite://tmp/locks.db", good + "#x", good + "%00"} {
 		sqltest.Fails(t, bad, driver.ErrInvalid, "three slashes")
 	}
@@ -176,7 +179,7 @@ func TestBadURLs(t *testing.T) {
 
 func TestAnotherWriterIsAnOutageThatEndsAtTheDeadline(t *testing.T) {
 	t.Parallel()
-	s := testserver.SQLite(t)
+	s := sqliteserver.Start(t)
 	d := sqltest.ByURL(s.URL())(t)
 	tx, err := testserver.DB(t, s).Begin()
 	if err != nil {
@@ -193,12 +196,60 @@ func TestAnotherWriterIsAnOutageThatEndsAtTheDeadline(t *testing.T) {
 
 func TestClockIsReadAfterTheLock(t *testing.T) {
 	t.Parallel()
-	sqltest.ReadsTheClockAfterTheLock(t, testserver.SQLite(t), "UPDATE baton_format SET version = 1")
+	sqltest.ReadsTheClockAfterTheLock(t, sqliteserver.Start(t), "UPDATE baton_format SET version = 1")
+}
+
+func TestNewcomerNeverPassesAfterTheCounterRestarts(t *testing.T) {
+	t.Parallel()
+	sqltest.NewcomerNeverPasses(t, sqliteserver.Start(t), "DELETE FROM sqlite_sequence")
+}
+
+func TestReadsLittleOfACrowdInAFileOfTheFirstRelease(t *testing.T) {
+	t.Parallel()
+	s := sqliteserver.Start(t)
+	_ = sqltest.ByURL(s.URL())(t).Close()
+	db := testserver.DB(t, s)
+	db.SetMaxOpenConns(1)
+	sqltest.Exec(t, db, "DROP INDEX IF EXISTS baton_claims_modes")
+	d := sqlitestore.New(db)
+	defer func() { _ = d.Close() }()
+	sqltest.ReadsLittleOfACrowd(t, s, d, func() (pages int) {
+		conn, err := db.Conn(t.Context())
+		if err != nil {
+			t.Fatal(err)
+		}
+		defer func() { _ = conn.Close() }()
+		if err := conn.Raw(func(raw any) error {
+			hits, _, hitsErr := raw.(sqlite.DBStatus).Status(sqlite.DBStatusCacheHit, false)
+			misses, _, missesErr := raw.(sqlite.DBStatus).Status(sqlite.DBStatusCacheMiss, false)
+			pages = hits + misses
+			return errors.Join(hitsErr, missesErr)
+		}); err != nil {
+			t.Fatal(err)
+		}
+		return pages
+	})
+}
+
+func TestNewFileHonoursTheUmask(t *testing.T) {
+	t.Parallel()
+	path := filepath.Join(t.TempDir(), "locks.db")
+	cmd := exec.CommandContext(t.Context(), "sh", "-c", `umask 007; exec "$0"`, os.Args[0])
+	cmd.Env = append(os.Environ(), "SQLITESTORE_TEST_FILE="+path)
+	if out, err := cmd.Output(); err != nil {
+		t.Fatalf("%v: %s", err, out)
+	}
+	sqltest.ByURL(fileURL(path))(t)
+	for _, name := range []string{path, path + "-wal", path + "-shm", path + "-turn"} {
+		if info, err := os.Stat(name); err != nil || info.Mode().Perm() != 0o660 {
+			t.Errorf("the group cannot share %s: %v, %v", name, info, err)
+		}
+	}
 }
 
 func TestPoolOfOneConnection(t *testing.T) {
 	t.Parallel()
-	s := testserver.SQLite(t)
+	s := sqliteserver.Start(t)
 	db := testserver.DB(t, s)
 	db.SetMaxOpenConns(1)
 	d := sqlitestore.New(db, sqlitestore.Poll(time.Second))

@@ -10,13 +10,20 @@ import (
 	"github.com/go-zookeeper/zk"
 
 	"github.com/baton/baton/driver"
+	"github.com/baton/baton/internal/engine/session"
+	"github.com/baton/baton/internal/storekit/batch"
 )
 
 // A conn is a ZooKeeper session, as a session.Session.
 type conn struct {
 	*link
-	zk    *zk.Conn
-	heart sync.WaitGroup
+	zk      *zk.Conn
+	workers sync.WaitGroup
+	idle    idleDirs
+	checks  batch.Batcher[string, session.Presence]
+
+	// made has the versions of the names' nodes that this session made, by path.
+	made sync.Map
 
 	// spare keeps the watches that nobody waits on, by path. The library cannot
 	// remove one, so without reuse each wait that times out would add another.
@@ -24,13 +31,19 @@ type conn struct {
 }
 
 func (s *Store) connect(ctx context.Context, ttl time.Duration) (*conn, error) {
+	return s.connectTo(ctx, s.servers, ttl)
+}
+
+func (s *Store) connectTo(ctx context.Context, servers []string, ttl time.Duration) (*conn, error) {
 	ttl = min(ttl, 7*24*time.Hour) // the protocol has 31 bits for milliseconds
-	c := &conn{link: newLink(s, ttl)}
+	c := &conn{link: newLink(s, servers, ttl)}
+	c.checks.Send, c.checks.Size, c.checks.Lanes = c.sendChecks, s.maxChecks(), checkLanes
+	c.checks.Key = func(key *string) string { return *key }
 	var err error
 	// The library derives its write deadline and pings from what it asks for.
-	c.zk, _, err = zk.Connect(s.servers, max(ttl, 100*time.Millisecond),
+	c.zk, _, err = zk.Connect(servers, max(ttl, 100*time.Millisecond),
 		zk.WithHostProvider(c.link), zk.WithDialer(c.dial), zk.WithLogger(c.link), zk.WithEventCallback(c.onEvent),
-		zk.WithMaxConnBufferSize(256<<10))
+		zk.WithMaxConnBufferSize(requestBuffer))
 	if err != nil {
 		return nil, fmt.Errorf("zookeeper: %w", err)
 	}
@@ -38,7 +51,8 @@ func (s *Store) connect(ctx context.Context, ttl time.Duration) (*conn, error) {
 		c.Close(false)
 		return nil, err
 	}
-	c.heart.Go(c.beat)
+	c.workers.Go(c.beat)
+	c.workers.Go(c.runSweeper)
 	return c, nil
 }
 
@@ -74,29 +88,36 @@ func (c *conn) onEvent(e zk.Event) {
 	}
 }
 
-// Await also returns if the node's data changes, which costs a waiter one look.
 func (c *conn) Await(ctx context.Context, path string) error {
+	for {
+		if gone, err := c.awaitChange(ctx, path); gone || err != nil {
+			return err
+		}
+	}
+}
+
+func (c *conn) awaitChange(ctx context.Context, path string) (gone bool, _ error) {
 	var events <-chan zk.Event
 	if kept, ok := c.spare.LoadAndDelete(path); ok {
 		events = kept.(<-chan zk.Event)
 	} else {
 		_, err := c.connected(ctx)
 		if err != nil {
-			return err
+			return false, err
 		}
 		// Unlike ExistsW, it leaves no watch behind if the node is gone.
 		if _, _, events, err = c.zk.GetW(path); err != nil {
-			return c.classify(ignore(err, zk.ErrNoNode))
+			return errors.Is(err, zk.ErrNoNode), c.classify(ignore(err, zk.ErrNoNode))
 		}
 	}
 	select {
 	case e := <-events:
-		return c.classify(e.Err)
+		return e.Type == zk.EventNodeDeleted, c.classify(e.Err)
 	case <-ctx.Done():
 		if c.spare.Store(path, events); len(events) > 0 {
 			c.spare.Delete(path)
 		}
-		return ctx.Err()
+		return false, ctx.Err()
 	}
 }
 
@@ -104,6 +125,9 @@ func (c *conn) Close(empty bool) {
 	c.mu.Lock()
 	online := c.failures == 0
 	c.mu.Unlock()
+	if online {
+		c.sweepBeforeClose()
+	}
 	if empty && online {
 		c.zk.Close()
 	}
@@ -111,7 +135,7 @@ func (c *conn) Close(empty bool) {
 	// With the link cut, the request to end the session cannot leave. The
 	// library waits up to a second for its answer, and has stopped by then.
 	go c.zk.Close()
-	c.heart.Wait()
+	c.workers.Wait()
 }
 
 // call runs requests, which take no context, and returns when ctx ends. They go
@@ -147,7 +171,7 @@ func do(ctx context.Context, c *conn, requests func() error) error {
 // classify says what an error of the library's means for a claim.
 func (c *conn) classify(err error) error {
 	switch {
-	case err == nil, errors.Is(err, driver.ErrRefused):
+	case err == nil, errors.Is(err, driver.ErrRefused), errors.Is(err, driver.ErrGone):
 		return err
 	case c.ctx.Err() != nil:
 		return context.Cause(c.ctx)

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/go-zookeeper/zk"
 
@@ -15,10 +14,13 @@ import (
 
 // Examine implements [driver.Examiner].
 func (s *Store) Examine(ctx context.Context) []driver.Finding {
+	surveys, err := s.survey(ctx)
 	return []driver.Finding{
 		s.examine(ctx, "servers", (*conn).examineServers),
 		s.examine(ctx, "rights", (*conn).examineRights),
-		s.examineTimeouts(ctx),
+		judge("ensemble", surveys, err, judgeEnsemble),
+		judge("session time-outs", surveys, err, judgeTimeouts),
+		judge("tick", surveys, err, judgeTick),
 	}
 }
 
@@ -58,19 +60,4 @@ func (c *conn) examineRights() (driver.Finding, error) {
 		}, err
 	}
 	return driver.Finding{Verdict: driver.OK, Detail: fmt.Sprintf("not everyone may change %q", c.store.root)}, err
-}
-
-// examineTimeouts asks for a session that is too short and one that is too long.
-func (s *Store) examineTimeouts(ctx context.Context) driver.Finding {
-	const check = "session time-outs"
-	var given []time.Duration
-	for _, ttl := range []time.Duration{time.Millisecond, 24 * time.Hour} {
-		c, err := s.connect(ctx, ttl)
-		if err != nil {
-			return driver.Finding{Check: check, Verdict: driver.Unknown, Detail: err.Error()}
-		}
-		given = append(given, c.Timeout())
-		c.Close(true)
-	}
-	return driver.Finding{Check: check, Verdict: driver.OK, Detail: fmt.Sprintf("%v to %v: a TTL outside that range counts as its nearer end", given[0], given[1])}
 }

@@ -5,13 +5,14 @@ import (
 	"testing"
 
 	"github.com/baton/baton/driver"
-	"github.com/baton/baton/internal/testserver"
+	"github.com/baton/baton/internal/testing/locktest"
+	"github.com/baton/baton/internal/testing/zkserver"
 )
 
 // examine returns the findings as lines of "check: verdict: detail".
 func examine(t *testing.T, url string) (report string) {
 	t.Helper()
-	for _, f := range open(t, url).Driver().(driver.Examiner).Examine(within(t)) {
+	for _, f := range locktest.Open(t, url).Driver().(driver.Examiner).Examine(locktest.Context(t)) {
 		if (f.Verdict == driver.Risk) != (f.Fix != "") {
 			t.Errorf("a risk and only a risk has a fix: %+v", f)
 		}
@@ -31,20 +32,28 @@ func wantLines(t *testing.T, report string, lines ...string) {
 
 func TestExamineFindsALoneOpenServerAndChangesNothing(t *testing.T) {
 	t.Parallel()
-	server := testserver.ZooKeeper(t)
+	server := zkserver.Start(t)
 	wantLines(t, examine(t, server.URL()), "servers: risk: 1 voting", "rights: risk", "session time-outs: ok: 2s to 1m0s")
 	if made, _, err := plainClient(t, server).Exists("/baton"); made || err != nil {
 		t.Errorf("the root exists: %v, %v", made, err)
 	}
 
 	// A password protects nothing under a root that was made without one.
-	lock(t, open(t, server.URL()), "job")
+	locktest.Lock(t, locktest.Open(t, server.URL()), "job")
 	wantLines(t, examine(t, urlOf(server, "app:s3cret@", "/baton")), "rights: risk")
 }
 
 func TestExamineApprovesAnEnsembleWithAPassword(t *testing.T) {
 	t.Parallel()
-	url := urlOf(testserver.ZooKeeperEnsemble(t), "app:s3cret@", "/baton")
-	lock(t, open(t, url), "job")
-	wantLines(t, examine(t, url), "servers: ok: 3 voting, of which 1 may fail", "rights: ok")
+	url := "zookeeper://app:s3cret@" + strings.Join(zkserver.Ensemble(t).Addrs, ",") + "/baton"
+	locktest.Lock(t, locktest.Open(t, url), "job")
+	wantLines(t, examine(t, url), "servers: ok: 3 voting, of which 1 may fail", "rights: ok", "ensemble: ok", "time-outs: ok", "tick: ok")
+}
+
+func TestExamineFindsSetUpsThatGiveTwoHolders(t *testing.T) {
+	t.Parallel()
+	hasty, lone := zkserver.EnsembleWith(t, "minSessionTimeout=300"), zkserver.Start(t)
+	wantLines(t, examine(t, "zookeeper://"+hasty.Addrs[0]+","+lone.Addrs[0]), "ensemble: risk", "session time-outs: risk", "tick: risk: 200ms")
+	lone.Nodes[0].Kill()
+	wantLines(t, examine(t, "zookeeper://"+hasty.Addrs[0]+","+lone.Addrs[0]), "ensemble: unknown", "session time-outs: unknown", "tick: risk")
 }

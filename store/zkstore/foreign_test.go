@@ -10,13 +10,15 @@ import (
 	"time"
 
 	"github.com/baton/baton"
-	"github.com/baton/baton/internal/testserver"
+	"github.com/baton/baton/internal/testing/locktest"
+	"github.com/baton/baton/internal/testing/testserver"
+	"github.com/baton/baton/internal/testing/zkserver"
 )
 
 const rounds = 100
 
 func curator(t *testing.T, addr string) []string {
-	java := testserver.Java(t, "curator-recipes", "curator-framework", "curator-client", "guava")
+	java := zkserver.Java(t, "curator-recipes", "curator-framework", "curator-client", "guava")
 	return append(java, "testdata/Counter.java", addr, "/baton/stock", strconv.Itoa(rounds))
 }
 
@@ -27,18 +29,18 @@ func kazoo(t *testing.T, addr, kind string) []string {
 
 func TestBatonCuratorAndKazooLoseNoUpdate(t *testing.T) {
 	t.Parallel()
-	server := testserver.ZooKeeper(t)
+	server := zkserver.Start(t)
 	countTogether(t, server, curator(t, server.Addrs[0]), kazoo(t, server.Addrs[0], "curator"))
 }
 
 func TestBatonAndKazoosOwnLockLoseNoUpdate(t *testing.T) {
 	t.Parallel()
-	server := testserver.ZooKeeper(t)
+	server := zkserver.Start(t)
 	countTogether(t, server, kazoo(t, server.Addrs[0], "own"))
 }
 
 func countTogether(t *testing.T, server *testserver.Store, commands ...[]string) {
-	client, locker := plainClient(t, server), open(t, server.URL())
+	client, locker := plainClient(t, server), locktest.Open(t, server.URL())
 	create(t, client, "/counter", "0")
 	create(t, client, "/baton", "")
 	create(t, client, "/baton/stock", "") // kazoo fails if a container is removed under it
@@ -53,7 +55,7 @@ func countTogether(t *testing.T, server *testserver.Store, commands ...[]string)
 
 	// Everyone queues behind this hold, and baton goes on until the others have
 	// finished, so that they are sure to compete.
-	gate := lock(t, locker, "stock")
+	gate := locktest.Lock(t, locker, "stock")
 	var running, ours atomic.Int64
 	var workers sync.WaitGroup
 	t.Cleanup(workers.Wait)
@@ -93,7 +95,7 @@ func countTogether(t *testing.T, server *testserver.Store, commands ...[]string)
 	if n := counter(); n != 0 {
 		t.Errorf("the counter reached %d while baton held the lock", n)
 	}
-	must(t, gate.Unlock(t.Context()))
+	locktest.Must(t, gate.Unlock(t.Context()))
 	workers.Wait()
 
 	theirs := len(commands) * rounds

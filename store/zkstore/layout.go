@@ -79,6 +79,12 @@ func nodePrefix(c driver.Claim) string {
 	return formatPrefix + c.ID + "-" + mode + "-lock-"
 }
 
+// pathSize is what a claim adds to the record that ends its session: its path,
+// and the four bytes of its length.
+func (s *Store) pathSize(c driver.Claim) int {
+	return 4 + len(s.dir(c.Name)) + 1 + len(nodePrefix(c)) + seqDigits
+}
+
 // A node is a claim, as far as its name tells.
 type node struct {
 	name  string

@@ -14,7 +14,8 @@ import (
 	"github.com/go-zookeeper/zk"
 
 	"github.com/baton/baton/driver"
-	"github.com/baton/baton/internal/session"
+	"github.com/baton/baton/internal/engine/session"
+	"github.com/baton/baton/internal/storekit"
 )
 
 // redialPause is the time between two rounds of the servers.
@@ -27,10 +28,11 @@ var errCut = errors.New("the session is closed")
 // a silent server well within it, stay away from a new session once this one has
 // expired, and hang up without ending the session.
 type link struct {
-	store *Store
-	ctx   context.Context // ends, with the reason, when the session is over
-	end   context.CancelCauseFunc
-	next  int // the server to dial; only the library's loop uses it
+	store   *Store
+	servers []string
+	ctx     context.Context // ends, with the reason, when the session is over
+	end     context.CancelCauseFunc
+	next    int // the server to dial; only the library's loop uses it
 
 	mu       sync.Mutex
 	timeout  time.Duration
@@ -42,8 +44,8 @@ type link struct {
 	heard    time.Time // when a server last sent something
 }
 
-func newLink(s *Store, ttl time.Duration) *link {
-	l := &link{store: s, timeout: ttl, next: rand.IntN(len(s.servers)), up: make(chan struct{})}
+func newLink(s *Store, servers []string, ttl time.Duration) *link {
+	l := &link{store: s, servers: servers, timeout: ttl, next: rand.IntN(len(servers)), up: make(chan struct{})}
 	l.ctx, l.end = context.WithCancelCause(context.Background())
 	return l
 }
@@ -51,13 +53,13 @@ func newLink(s *Store, ttl time.Duration) *link {
 // Init is part of zk.HostProvider, as are Len, Connected and Next. The library's
 // own resolves names once, and sleeps for a second after each round.
 func (l *link) Init([]string) error { return nil }
-func (l *link) Len() int            { return len(l.store.servers) }
+func (l *link) Len() int            { return len(l.servers) }
 func (l *link) Connected()          {}
 
 // Next sends the library to sleep once the session is over, until it is closed.
 func (l *link) Next() (server string, sleep bool) {
 	l.next = (l.next + 1) % l.Len()
-	return l.store.servers[l.next], l.ctx.Err() != nil
+	return l.servers[l.next], l.ctx.Err() != nil
 }
 
 // Printf is zk.Logger. Failures reach the caller as errors instead.
@@ -70,12 +72,12 @@ func (l *link) Timeout() time.Duration {
 	return l.timeout
 }
 
-// patience is how long a server may be silent, though heartbeats are sent to it.
-func (l *link) patience() time.Duration {
+// silenceLimit is how long a server may be silent, though heartbeats are sent to it.
+func (l *link) silenceLimit() time.Duration {
 	return min(max(l.Timeout()/4, 2*time.Second), 10*time.Second)
 }
 
-func (l *link) dial(network, address string, _ time.Duration) (net.Conn, error) {
+func (l *link) dial(_, address string, _ time.Duration) (net.Conn, error) {
 	l.mu.Lock()
 	failures, failure, opened := l.failures, l.failure, l.opened
 	l.failures++
@@ -90,20 +92,13 @@ func (l *link) dial(network, address string, _ time.Duration) (net.Conn, error) 
 		if !opened {
 			l.end(explain(failure))
 		}
-		select {
-		case <-time.After(redialPause):
-		case <-l.ctx.Done():
-		}
+		storekit.Pause(l.ctx, redialPause)
 	}
 	if l.ctx.Err() != nil {
 		return nil, errCut
 	}
-	began, dialer := time.Now(), &net.Dialer{Timeout: l.patience()}
-	dial := dialer.DialContext
-	if l.store.tls != nil {
-		dial = (&tls.Dialer{NetDialer: dialer, Config: l.store.tls}).DialContext
-	}
-	conn, err := dial(l.ctx, network, address)
+	began := time.Now()
+	conn, err := l.store.dial(l.ctx, address, l.silenceLimit())
 	if err != nil {
 		l.fail(err)
 		return nil, err
@@ -114,6 +109,14 @@ func (l *link) dial(network, address string, _ time.Duration) (net.Conn, error) 
 	defer l.mu.Unlock()
 	l.socket = s
 	return s, nil
+}
+
+func (s *Store) dial(ctx context.Context, address string, timeout time.Duration) (net.Conn, error) {
+	dialer := &net.Dialer{Timeout: timeout}
+	if s.tls != nil {
+		return (&tls.Dialer{NetDialer: dialer, Config: s.tls}).DialContext(ctx, "tcp", address)
+	}
+	return dialer.DialContext(ctx, "tcp", address)
 }
 
 // explain says why no server took a new session.
@@ -211,7 +214,7 @@ func (s *socket) timeout() time.Duration {
 }
 
 func (s *socket) Read(p []byte) (int, error) {
-	_ = s.Conn.SetReadDeadline(time.Now().Add(s.link.patience()))
+	_ = s.Conn.SetReadDeadline(time.Now().Add(s.link.silenceLimit()))
 	n, err := s.Conn.Read(p)
 	s.head = append(s.head, p[:min(n, headSize-len(s.head))]...)
 	if err == nil && len(s.head) >= 4 && binary.BigEndian.Uint32(s.head) > 1024 {

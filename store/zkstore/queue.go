@@ -3,78 +3,109 @@ package zkstore
 import (
 	"context"
 	"errors"
+	"fmt"
 	"path"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/go-zookeeper/zk"
-	"golang.org/x/sync/errgroup"
 
 	"github.com/baton/baton/driver"
-	"github.com/baton/baton/internal/queue"
-	"github.com/baton/baton/internal/session"
+	"github.com/baton/baton/internal/engine/session"
+	"github.com/baton/baton/internal/storekit"
 )
 
-// listers is how many names List reads at a time.
-const listers = 32
-
-func (c *conn) Add(ctx context.Context, claim driver.Claim) (session.View, error) {
-	return call(ctx, c, func() (session.View, error) {
-		ticket, err := c.create(ctx, claim)
-		if err != nil {
-			return session.View{}, err
+func (c *conn) Add(ctx context.Context, claim driver.Claim, read bool) (session.Node, []session.Node, error) {
+	type result struct {
+		own   session.Node
+		queue []session.Node
+	}
+	r, err := call(ctx, c, func() (r result, err error) {
+		var alone bool
+		r.own, alone, err = c.create(ctx, claim)
+		switch {
+		case err != nil || r.own.Key == "":
+		case alone:
+			r.queue = []session.Node{r.own}
+		case read:
+			r.queue, _ = c.queue(claim.Name) // without it, the caller reads again
 		}
-		return c.view(ticket)
+		return r, err
 	})
+	return r.own, r.queue, err
 }
 
 // create makes the claim's node. The reply to a create lacks the czxid, so the
-// same transaction writes the marker, whose reply has it.
-func (c *conn) create(ctx context.Context, claim driver.Claim) (session.Ticket, error) {
+// same transaction rewrites a node, whose reply has it. That is the marker, or
+// the name's node if this session made it: its reply also shows whether the claim
+// is alone, which saves listing the queue.
+func (c *conn) create(ctx context.Context, claim driver.Claim) (own session.Node, alone bool, err error) {
 	dir := c.store.dir(claim.Name)
+	c.noteBusy(dir)
 	for {
+		rewrite := &zk.SetDataRequest{Path: c.store.marker(), Data: []byte(markerData), Version: -1}
+		version, made := c.made.LoadAndDelete(dir)
+		if made {
+			rewrite.Path, rewrite.Version = dir, version.(int32)
+		}
 		replies, err := c.zk.Multi(
 			&zk.CreateRequest{Path: dir + "/" + nodePrefix(claim), Data: []byte(claim.Owner), Acl: c.store.acl, Flags: zk.FlagEphemeralSequential},
-			&zk.SetDataRequest{Path: c.store.marker(), Data: []byte(markerData), Version: -1},
+			rewrite,
 		)
-		if err == nil {
-			return session.Ticket{Key: replies[0].String, Token: replies[1].Stat.Mzxid}, nil
-		}
-		if !errors.Is(err, zk.ErrNoNode) || ctx.Err() != nil {
-			return session.Ticket{}, err
-		}
-		// The server removes a container once it is empty, also between these steps.
-		_, err = c.zk.CreateContainer(dir, []byte(markerData), zk.FlagContainer, c.store.acl)
-		if errors.Is(err, zk.ErrNoNode) || errors.Is(err, zk.ErrNodeExists) {
-			err = c.touch()
+		switch {
+		case err == nil:
+			stat := replies[1].Stat
+			if made {
+				c.made.Store(dir, stat.Version)
+			}
+			own, err = c.ownNode(replies[0].String, stat.Mzxid)
+			return own, made && stat.NumChildren == 1, err
+		case ctx.Err() != nil:
+		case made && (errors.Is(err, zk.ErrBadVersion) || errors.Is(err, zk.ErrNoAuth)): // it is another's by now
+			continue
+		case errors.Is(err, zk.ErrNoNode): // an empty container can go at any moment
+			err = c.makeDir(dir)
 		}
 		if err != nil {
-			return session.Ticket{}, err
+			return own, false, err
 		}
 	}
 }
 
-// view may read from a server that lags. That is safe: a session sees its own
-// writes, and nodes ahead only ever go.
-func (c *conn) view(ticket session.Ticket) (session.View, error) {
-	dir, own := path.Split(ticket.Key)
-	nodes, err := c.nodes(path.Clean(dir))
-	i := slices.IndexFunc(nodes, func(n node) bool { return n.name == own })
-	if i < 0 {
-		return session.View{}, err
+func (c *conn) makeDir(dir string) error {
+	_, err := c.zk.CreateContainer(dir, []byte(markerData), zk.FlagContainer, c.store.acl)
+	if err == nil {
+		c.made.Store(dir, int32(0))
+	} else if errors.Is(err, zk.ErrNoNode) || errors.Is(err, zk.ErrNodeExists) {
+		return c.touch()
 	}
-	if nodes[i].seq > c.store.lastSeq {
-		return session.View{}, c.restartSequence(ticket.Key)
-	}
-	v := session.View{Ticket: ticket, Ahead: make([]session.Node, i)}
-	for j, n := range nodes[:i] {
-		if n.alien {
-			return session.View{}, errFormat(dir + n.name)
+	return err
+}
+
+// ownNode describes a node that this session has made, or takes it back and
+// returns the zero Node if its number is too high.
+func (c *conn) ownNode(key string, token int64) (session.Node, error) {
+	dir, name := path.Split(key)
+	n, _ := parseNode(name)
+	if n.seq > c.store.lastSeq {
+		if err := c.restartSequence(key); err != nil {
+			// Not a final error, since the node may be there.
+			return session.Node{}, fmt.Errorf("zookeeper: restarting the sequence of %q: %w", dir, storekit.Cause(c.classify(err)))
 		}
-		v.Ahead[j] = session.Node{Key: dir + n.name, Mode: n.mode}
+		return session.Node{}, nil
 	}
-	return v, nil
+	own := n.in(dir)
+	own.Token = token
+	return own, nil
+}
+
+// in describes the node under a path that ends with a slash.
+func (n node) in(dir string) session.Node {
+	described := session.Node{Key: dir + n.name, ID: n.id, Mode: n.mode, Place: n.seq}
+	if n.alien {
+		described.Err = errFormat(described.Key)
+	}
+	return described
 }
 
 // restartSequence takes back a claim whose number is too high. All new claims do
@@ -109,101 +140,55 @@ func (c *conn) find(name, id string) (string, error) {
 	return "", err
 }
 
-func (c *conn) Look(ctx context.Context, p session.Probe) (session.View, error) {
-	return call(ctx, c, func() (_ session.View, err error) {
-		switch {
-		case p.Key == "":
-			p.Key, err = c.find(p.Name, p.ID)
-		case !p.Woken: // so that a broken claim is noticed on a follower too
-			_, err = c.zk.Sync(p.Key)
+func (c *conn) Find(ctx context.Context, claim driver.Claim) (session.Node, error) {
+	return call(ctx, c, func() (session.Node, error) {
+		key, err := c.find(claim.Name, claim.ID)
+		if key == "" {
+			return session.Node{}, err
 		}
-		if err != nil || p.Key == "" {
-			return session.View{}, err
+		exists, stat, err := c.zk.Exists(key)
+		if err != nil || !exists {
+			return session.Node{}, err
 		}
-		if p.Holding || p.Token == 0 {
-			exists, stat, err := c.zk.Exists(p.Key)
-			if err != nil || !exists {
-				return session.View{}, err
-			}
-			if p.Token = stat.Czxid; p.Holding {
-				return session.View{Ticket: p.Ticket}, nil
-			}
-		}
-		return c.view(p.Ticket)
+		return c.ownNode(key, stat.Czxid)
 	})
+}
+
+// Queue and Check may read from a server that lags. That is safe: a session sees
+// its own writes, a server shows only what a quorum has confirmed, and nodes
+// ahead only ever go. The write of each session renewal bounds the lag.
+func (c *conn) Queue(ctx context.Context, name string) ([]session.Node, error) {
+	return call(ctx, c, func() ([]session.Node, error) { return c.queue(name) })
+}
+
+func (c *conn) queue(name string) ([]session.Node, error) {
+	dir := c.store.dir(name)
+	nodes, err := c.nodes(dir)
+	if err != nil {
+		return nil, err
+	}
+	dir += "/"
+	queue := make([]session.Node, len(nodes))
+	for i, n := range nodes {
+		queue[i] = n.in(dir)
+	}
+	return queue, nil
 }
 
 func (c *conn) Remove(ctx context.Context, r driver.Release, key string) error {
 	return do(ctx, c, func() (err error) {
 		if key == "" {
-			if key, err = c.find(r.Name, r.ID); key == "" {
-				return errors.Join(err, c.removeUnused(c.store.dir(r.Name)))
+			if key, err = c.find(r.Name, r.ID); err != nil {
+				return err
 			}
 		}
-		return ignore(c.zk.Delete(key, -1), zk.ErrNoNode)
+		if key != "" {
+			err = c.zk.Delete(key, -1)
+		}
+		c.noteIdle(c.store.dir(r.Name))
+		if key == "" || errors.Is(err, zk.ErrNoNode) {
+			return driver.ErrGone
+		}
+		return err
 	})
-}
-
-// removeUnused removes a name's node if a claim was cut off just after making it.
-// The server only removes containers that have had a child.
-func (c *conn) removeUnused(dir string) error {
-	data, stat, err := c.zk.Get(dir)
-	if err == nil && stat.Cversion == 0 && string(data) == markerData {
-		err = ignore(c.zk.Delete(dir, -1), zk.ErrNotEmpty)
-	}
-	return ignore(err, zk.ErrNoNode)
-}
-
-func (c *conn) list(ctx context.Context, q driver.Query) ([]driver.Entry, error) {
-	if _, err := c.zk.Sync(c.store.root); err != nil {
-		return nil, err
-	}
-	if q.Exact && q.Prefix != "" {
-		return c.entries(q.Prefix)
-	}
-	dirs, _, err := c.zk.Children(c.store.root)
-	if err != nil || q.Exact {
-		return nil, ignore(err, zk.ErrNoNode)
-	}
-	queues := make([][]driver.Entry, len(dirs))
-	var group errgroup.Group
-	group.SetLimit(listers)
-	for i, dir := range dirs {
-		if name, ok := unescape(dir); ok && strings.HasPrefix(name, q.Prefix) && ctx.Err() == nil {
-			group.Go(func() (err error) {
-				queues[i], err = c.entries(name)
-				return err
-			})
-		}
-	}
-	if err := errors.Join(group.Wait(), ctx.Err()); err != nil {
-		return nil, err
-	}
-	return slices.Concat(queues...), nil
-}
-
-// entries takes the states from one reading of the queue, and leaves out the
-// claims that go while it reads the rest.
-func (c *conn) entries(name string) ([]driver.Entry, error) {
-	dir := c.store.dir(name)
-	nodes, err := c.nodes(dir)
-	var entries []driver.Entry
-	var walk queue.Walk
-	for _, n := range nodes {
-		if n.alien {
-			return nil, errFormat(dir + "/" + n.name)
-		}
-		state := walk.Next(n.mode, n.limit)
-		owner, stat, err := c.zk.Get(dir + "/" + n.name)
-		if errors.Is(err, zk.ErrNoNode) {
-			continue
-		} else if err != nil {
-			return nil, err
-		}
-		entries = append(entries, driver.Entry{
-			Name: name, ID: n.id, State: state, Mode: n.mode, Limit: n.limit,
-			Token: stat.Czxid, Owner: string(owner), Since: time.UnixMilli(stat.Ctime),
-		})
-	}
-	return entries, err
 }

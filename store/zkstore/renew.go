@@ -3,11 +3,13 @@ package zkstore
 import (
 	"context"
 	"errors"
+	"path"
 	"time"
 
 	"github.com/go-zookeeper/zk"
 
-	"github.com/baton/baton/internal/session"
+	"github.com/baton/baton/internal/engine/session"
+	"github.com/baton/baton/internal/storekit"
 )
 
 // Only the leader expires sessions, and a follower tells it which clients it has
@@ -31,18 +33,13 @@ func beatPause(timeout time.Duration) time.Duration { return min(timeout/16, 2*t
 // beat keeps a recent request at hand for Renew. The library's pings are too
 // rare, and cannot be seen.
 func (c *conn) beat() {
-	for {
-		select {
-		case <-time.After(beatPause(c.Timeout())):
-		case <-c.ctx.Done():
-			return
-		}
+	for storekit.Pause(c.ctx, beatPause(c.Timeout())) {
 		s, err := c.connected(c.ctx)
 		if err != nil {
 			return
 		}
 		sent := time.Now()
-		_, _, err = c.zk.Exists("/")
+		_, _, err = c.zk.Exists(c.store.marker()) // nothing above the root need be readable
 		c.mu.Lock()
 		if err == nil && c.socket == s {
 			s.beats = append(s.beats, beat{sent, time.Now()})
@@ -77,10 +74,7 @@ func (c *conn) Renew(ctx context.Context) (time.Time, error) {
 		}
 		until, timeout := s.provable(), c.Timeout()
 		if session.Left(until, began) < timeout*2/3 { // a beat was late
-			select {
-			case <-time.After(beatPause(timeout) / 8):
-			case <-ctx.Done():
-			}
+			storekit.Pause(ctx, beatPause(timeout)/8)
 			continue
 		}
 		if err := do(ctx, c, c.touch); err != nil {
@@ -96,27 +90,21 @@ func (c *conn) Renew(ctx context.Context) (time.Time, error) {
 func (c *conn) touch() error {
 	_, err := c.zk.Set(c.store.marker(), []byte(markerData), -1)
 	if errors.Is(err, zk.ErrNoNode) {
-		if err = c.makeRoot(); err == nil {
+		if err = c.makePath(c.store.marker(), []byte(markerData)); err == nil {
 			_, err = c.zk.Set(c.store.marker(), []byte(markerData), -1)
 		}
 	}
 	return err
 }
 
-// makeRoot makes the marker and what is missing above it.
-func (c *conn) makeRoot() error {
-	root := c.store.root
-	for i := 1; i <= len(root); i++ {
-		if i < len(root) && root[i] != '/' {
-			continue
-		}
-		// Creating needs rights to the parent even if the node is there.
-		if _, err := c.zk.Create(root[:i], nil, 0, c.store.acl); err != nil {
-			if exists, _, _ := c.zk.Exists(root[:i]); !exists {
-				return err
-			}
+// makePath makes a lasting node and what is missing above it. It works upwards,
+// so that it needs no right to what is there already.
+func (c *conn) makePath(node string, data []byte) error {
+	_, err := c.zk.Create(node, data, 0, c.store.acl)
+	if errors.Is(err, zk.ErrNoNode) {
+		if err = c.makePath(path.Dir(node), nil); err == nil {
+			_, err = c.zk.Create(node, data, 0, c.store.acl)
 		}
 	}
-	_, err := c.zk.Create(c.store.marker(), []byte(markerData), 0, c.store.acl)
 	return ignore(err, zk.ErrNodeExists)
 }

@@ -5,9 +5,10 @@
 //	zookeeper://user:password@host1:2181,host2:2181/root?tls=true
 //
 // A claim is an ephemeral sequential node under root/NAME, and its token is the
-// node's czxid. The claims of one client share a session for each TTL. Exclusive
-// locks are shared with Curator's InterProcessMutex and kazoo's Lock on the same
-// path. A claim cannot outlive its session, so MinHold is not supported.
+// node's czxid. The claims of one client share a session for each TTL, or
+// several if they are many. Exclusive locks are shared with Curator's
+// InterProcessMutex and kazoo's Lock on the same path. A claim cannot outlive
+// its session, so MinHold and handles are not supported.
 package zkstore
 
 import (
@@ -22,11 +23,21 @@ import (
 	"github.com/go-zookeeper/zk"
 
 	"github.com/baton/baton/driver"
-	"github.com/baton/baton/internal/clusterurl"
-	"github.com/baton/baton/internal/session"
+	"github.com/baton/baton/internal/engine/session"
+	"github.com/baton/baton/internal/storekit/address"
+	"github.com/baton/baton/internal/storekit/clusterurl"
 )
 
-func init() { driver.Register("zookeeper", open) }
+const (
+	// maxSessionPaths bounds the bytes of one session's paths. When a session
+	// ends, the servers write them all as one record, and one that is much above
+	// jute.maxbuffer, by default 1 MiB, stops them for good.
+	maxSessionPaths = 512 << 10
+	// maxSessions stays below the 60 connections that a server allows one host.
+	maxSessions = 40
+)
+
+func init() { address.Register("zookeeper", address.Parse, open) }
 
 // A Store is a client of the locks under one root. Pass it to baton.New.
 type Store struct {
@@ -81,7 +92,9 @@ func New(servers []string, opts ...Option) (*Store, error) {
 	default:
 		s.acl = zk.WorldACL(zk.PermAll)
 	}
-	s.pool = session.NewPool(s.connect)
+	s.pool = session.NewPool(session.Config[*conn]{
+		Open: s.connect, CheckCost: 30, Size: s.pathSize, MaxSize: maxSessionPaths, MaxSessions: maxSessions,
+	})
 	return s, nil
 }
 
@@ -109,7 +122,7 @@ func open(ctx context.Context, u *url.URL) (driver.Driver, error) {
 
 // Features implements [driver.Driver].
 func (s *Store) Features() driver.Features {
-	return driver.Features{Fair: true, Shared: true, Counted: true}
+	return driver.Features{Fair: true, Shared: true, Counted: true, StrictRelease: true}
 }
 
 // Enqueue implements [driver.Driver].

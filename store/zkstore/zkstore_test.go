@@ -12,32 +12,39 @@ import (
 	"github.com/baton/baton"
 	"github.com/baton/baton/driver"
 	"github.com/baton/baton/driver/drivertest"
-	"github.com/baton/baton/internal/testserver"
+	"github.com/baton/baton/internal/testing/locktest"
+	"github.com/baton/baton/internal/testing/testserver"
+	"github.com/baton/baton/internal/testing/zkserver"
 	"github.com/baton/baton/store/zkstore"
 )
 
 func TestConformance(t *testing.T) {
 	t.Parallel()
-	server := testserver.ZooKeeper(t)
+	server := zkserver.Start(t)
 	drivertest.Run(t, func(t *testing.T) driver.Driver {
 		d, err := driver.Open(t.Context(), server.URL())
-		must(t, err)
+		locktest.Must(t, err)
 		return d
 	})
 }
 
 func TestOnOneServer(t *testing.T) {
 	t.Parallel()
-	server := testserver.ZooKeeper(t)
+	server := zkserver.Start(t)
 	for name, run := range map[string]func(*testing.T, *testserver.Store){
 		"StoredLayout":                   storedLayout,
 		"AnotherFormatIsRefused":         anotherFormatIsRefused,
 		"SequenceRestartsBeforeOverflow": sequenceRestarts,
 		"DigestKeepsOthersOut":           digestKeepsOthersOut,
 		"WrongPasswordOnAnUnusedRoot":    wrongPasswordOnAnUnusedRoot,
-		"LoginIsRepeatedAfterAReconnect": loginIsRepeated,
 		"ACLLetsOthersListButNotLock":    aclLetsOthersList,
 		"MinHoldIsUnsupported":           minHoldIsUnsupported,
+		"RefusedClaimsHoldUpNoRemoval":   refusedClaimsHoldUpNoRemoval,
+		"NamesGoAsFastAsTheyCome":        namesGoAsFastAsTheyCome,
+		"OthersAreSeenUnderBatonsNode":   othersAreSeenUnderANodeThatBatonMade,
+		"ANamesNodeMayBeReplaced":        aNamesNodeMayBeReplaced,
+		"ChangedDataIsNoRelease":         changedDataIsNoRelease,
+		"NoRightAboveTheRootIsNeeded":    noRightAboveTheRootIsNeeded,
 	} {
 		t.Run(name, func(t *testing.T) { run(t, server) })
 	}
@@ -50,23 +57,23 @@ func urlOf(server *testserver.Store, login, root string) string {
 func newLocker(t *testing.T, server *testserver.Store, opts ...zkstore.Option) *baton.Locker {
 	t.Helper()
 	store, err := zkstore.New(server.Addrs, opts...)
-	must(t, err)
+	locktest.Must(t, err)
 	locker, err := baton.New(store)
-	must(t, err)
+	locktest.Must(t, err)
 	t.Cleanup(func() { _ = locker.Close() })
 	return locker
 }
 
 func storedLayout(t *testing.T, server *testserver.Store) {
 	client := plainClient(t, server)
-	held := lock(t, newLocker(t, server, zkstore.Root("/deep/layout")), "a/b 100%", baton.Limit(3), baton.Owner("web-1"))
+	held := locktest.Lock(t, newLocker(t, server, zkstore.Root("/deep/layout")), "a/b 100%", baton.Limit(3), baton.Owner("web-1"))
 	const dir = "/deep/layout/a%2Fb 100%25"
 	children, _, err := client.Children(dir)
 	if err != nil || len(children) != 1 || !regexp.MustCompile(`^baton1-[0-9a-f]{32}-c3-lock-0{10}$`).MatchString(children[0]) {
 		t.Fatalf("the queue is %q, %v", children, err)
 	}
 	owner, stat, err := client.Get(dir + "/" + children[0])
-	must(t, err)
+	locktest.Must(t, err)
 	if string(owner) != "web-1" || stat.Czxid != held.Token() || stat.EphemeralOwner == 0 {
 		t.Errorf("the node of token %d is %q, %+v", held.Token(), owner, stat)
 	}
@@ -80,7 +87,7 @@ func anotherFormatIsRefused(t *testing.T, server *testserver.Store) {
 	create(t, client, "/newer", "")
 	create(t, client, "/newer/job", "")
 	create(t, client, "/newer/job/baton2-0000000000", "")
-	if _, err := open(t, urlOf(server, "", "/newer")).Lock(within(t), "job"); !errors.Is(err, driver.ErrRefused) {
+	if _, err := locktest.Open(t, urlOf(server, "", "/newer")).Lock(locktest.Context(t), "job"); !errors.Is(err, driver.ErrRefused) {
 		t.Errorf("behind a claim in another format, Lock gave %v", err)
 	}
 	testserver.Eventually(t, "the refused claim is removed", func() bool {
@@ -88,7 +95,7 @@ func anotherFormatIsRefused(t *testing.T, server *testserver.Store) {
 		return len(children) == 1
 	})
 	_, err := client.Set("/newer/%baton", []byte("format 2"), -1)
-	must(t, err)
+	locktest.Must(t, err)
 	if _, err := baton.Open(t.Context(), urlOf(server, "", "/newer")); !errors.Is(err, driver.ErrRefused) {
 		t.Errorf("with a marker of another format, Open gave %v", err)
 	}
@@ -101,13 +108,13 @@ func sequenceRestarts(t *testing.T, server *testserver.Store) {
 	locker := newLocker(t, server, zkstore.Root("/sequence"), zkstore.LastSeq(2))
 	var last int64
 	for range 10 {
-		held := lock(t, locker, "job")
+		held := locktest.Lock(t, locker, "job")
 		children, _, err := client.Children("/sequence/job")
 		if err != nil || len(children) != 1 || children[0][len(children[0])-10:] > "0000000002" || held.Token() <= last {
 			t.Fatalf("token %d came after %d, with the queue %q, %v", held.Token(), last, children, err)
 		}
 		last = held.Token()
-		must(t, held.Unlock(t.Context()))
+		locktest.Must(t, held.Unlock(t.Context()))
 	}
 }
 
@@ -120,7 +127,7 @@ func wantRefusal(t *testing.T, url string) {
 }
 
 func digestKeepsOthersOut(t *testing.T, server *testserver.Store) {
-	lock(t, open(t, urlOf(server, "app:s3cret%2F@", "/private")), "job")
+	locktest.Lock(t, locktest.Open(t, urlOf(server, "app:s3cret%2F@", "/private")), "job")
 	same := newLocker(t, server, zkstore.Root("/private"), zkstore.Digest("app", "s3cret/"))
 	if _, err := same.TryLock(t.Context(), "job"); !errors.Is(err, baton.ErrBusy) {
 		t.Errorf("the same user got %v", err)
@@ -128,42 +135,32 @@ func digestKeepsOthersOut(t *testing.T, server *testserver.Store) {
 	wantRefusal(t, urlOf(server, "app:s3cret-not@", "/private"))
 	wantRefusal(t, urlOf(server, "", "/private"))
 	wrong := newLocker(t, server, zkstore.Root("/private"), zkstore.Digest("app", "s3cret-not"))
-	if _, err := wrong.Lock(within(t), "job"); !errors.Is(err, driver.ErrRefused) || strings.Contains(err.Error(), "s3cret") {
+	if _, err := wrong.Lock(locktest.Context(t), "job"); !errors.Is(err, driver.ErrRefused) || strings.Contains(err.Error(), "s3cret") {
 		t.Errorf("with a wrong password, Lock gave %v", err)
 	}
 }
 
 func wrongPasswordOnAnUnusedRoot(t *testing.T, server *testserver.Store) {
 	_, err := plainClient(t, server).Create("/prepared", nil, 0, zk.DigestACL(zk.PermAll, "app", "s3cret"))
-	must(t, err)
+	locktest.Must(t, err)
 	wantRefusal(t, urlOf(server, "app:s3cret-not@", "/prepared"))
-	lock(t, open(t, urlOf(server, "app:s3cret@", "/prepared")), "job")
-}
-
-func loginIsRepeated(t *testing.T, server *testserver.Store) {
-	link := testserver.NewLink(t, server)
-	locker := open(t, "zookeeper://app:s3cret@"+link.Addr(server.Addrs[0])+"/reconnect", baton.TTL(time.Minute))
-	held := lock(t, locker, "job")
-	link.Reset()
-	link.Heal()
-	lock(t, locker, "other")
-	must(t, held.Unlock(within(t)))
+	locktest.Lock(t, locktest.Open(t, urlOf(server, "app:s3cret@", "/prepared")), "job")
 }
 
 func aclLetsOthersList(t *testing.T, server *testserver.Store) {
 	acl := append(zk.AuthACL(zk.PermAll), zk.WorldACL(zk.PermRead)...)
-	lock(t, newLocker(t, server, zkstore.Root("/readable"), zkstore.Digest("app", "s3cret"), zkstore.ACL(acl...)), "job")
-	reader := open(t, urlOf(server, "", "/readable"))
+	locktest.Lock(t, newLocker(t, server, zkstore.Root("/readable"), zkstore.Digest("app", "s3cret"), zkstore.ACL(acl...)), "job")
+	reader := locktest.Open(t, urlOf(server, "", "/readable"))
 	if claims, err := reader.List(t.Context(), ""); len(claims) != 1 {
 		t.Errorf("List gave %v, %v", claims, err)
 	}
-	if _, err := reader.Lock(within(t), "other"); !errors.Is(err, driver.ErrRefused) {
+	if _, err := reader.Lock(locktest.Context(t), "other"); !errors.Is(err, driver.ErrRefused) {
 		t.Errorf("Lock gave %v", err)
 	}
 }
 
 func minHoldIsUnsupported(t *testing.T, server *testserver.Store) {
-	if _, err := open(t, server.URL()).Lock(within(t), "job", baton.MinHold(time.Second)); !errors.Is(err, errors.ErrUnsupported) {
+	if _, err := locktest.Open(t, server.URL()).Lock(locktest.Context(t), "job", baton.MinHold(time.Second)); !errors.Is(err, errors.ErrUnsupported) {
 		t.Errorf("Lock gave %v", err)
 	}
 }

@@ -1,35 +1,44 @@
 -- Applies a batch of calls, and returns a reply for each.
 --
--- KEYS are buckets. For each, ARGV[1] has the number of its calls in one byte and
--- then the calls, and the rest of ARGV has '#' and the field of each call's name.
+-- KEYS are buckets. ARGV[1] has the client's name, and for each bucket the number
+-- of its calls in one byte and then the calls. For each bucket, the rest of ARGV
+-- has '#' and the field of each call's name.
+-- After the replies come the keys of the buckets that were absent.
 
-local CALL = '>Bc32dHc0' -- kind, the claim's ID, its TTL or the delay of a release, TERMS if it is new
-local SWEEP_EVERY, SWEEP_GROWTH, SWEEP_FIELDS = 1e6, 16, 64
-local KEEP_SLACK = 1e6
-
-local rule
+local rule, save_queues
 local sweeps_left = 4
 
--- apply takes and frees an uncontended name by itself, with one field.
+-- apply takes and frees an uncontended name by itself, and renews a hold, each
+-- with one field.
 local function apply(field, op, id, duration, terms)
   local value = values[field]
-  if not value and op <= TRY then
-    local expires = now + duration
-    if expires > needed then needed = expires end
+  if open and open[field] then
+    return rule(field, op, id, duration, terms)
+  elseif not value and op <= TRY then
     claims = claims + 1
-    put(field, pack(CLAIM, HOLDING, expires, id, 0, next_token(), now, '', '') .. terms)
+    put(field, pack(CLAIM, HOLDING, now + duration, id, 0, next_token(), now, '', '') .. terms)
     return token
   elseif not value then
-    return GONE
+    return op == RELEASE and MISSING or GONE
   elseif op == RELEASE and duration == 0 then
-    local state, _, holder = unpack_struct('>Bdc32', value)
+    local state, expires, holder = unpack_struct('>Bdc32', value)
     if state == HOLDING and holder == id then
       claims = claims - 1
       put(field, false)
-      return DONE
+      return expires > now and DONE or MISSING
+    end
+  elseif op == RENEW_HELD then
+    local own = value:byte() == QUEUE and 'c' .. id .. field or field
+    local claim = get(own)
+    if claim then
+      local state, expires, holder, released, ticket = unpack_struct('>Bdc32Bd', claim)
+      if state == HOLDING and holder == id and released == 0 and expires > now then
+        put(own, pack('>Bd', HOLDING, now + duration) .. claim:sub(10))
+        return ticket
+      end
     end
   end
-  rule = rule or queue_rule()
+  if not rule then rule, save_queues = queue_rule() end
   return rule(field, op, id, duration, terms)
 end
 
@@ -51,19 +60,20 @@ local function sweep(cursor)
       end
     end
   end
+  if open then save_queues() end
   return page[1], claims < before
 end
 
-local replies, replied = {}, 0
-local calls, read, at = ARGV[1], 1, 2
+local replies, replied, absent = {}, 0, nil
+local calls, read, at = ARGV[1], #caller + 1, 2
 for k = 1, #KEYS do
   local n = calls:byte(read)
   key, read = KEYS[k], read + 1
-  local found = redis.pcall('HMGET', key, unpack(ARGV, at, at + n))
+  local found = lone or redis.pcall('HMGET', key, unpack(ARGV, at, at + n))
   local failure = found.err and unreadable(key, found) or refusal(key, found[1])
 
   local _, keep, swept, sweep_at, cursor = nil, 0, 0, now + SWEEP_EVERY, '0'
-  values, dirty, token, claims, needed = {}, {}, 0, 0, 0
+  values, dirty, token, claims = {}, {}, 0, 0
   if found[1] and not failure then _, token, keep, claims, swept, sweep_at, cursor = unpack_struct(HEADER, found[1]) end
   local idle = claims == 0
   for i = 1, n do values[ARGV[at + i]] = found[i + 1] end
@@ -72,8 +82,15 @@ for k = 1, #KEYS do
     replies[replied + i], read = failure or apply(ARGV[at + i], op, id, duration, terms), rest
   end
   at, replied = at + 1 + n, replied + n
+  if open then save_queues() end
 
-  if not failure then
+  if not found[1] and not failure then
+    absent = absent or {}
+    absent[#absent + 1] = key
+  end
+
+  -- A bucket is made only for a claim, so that all who miss theirs see why.
+  if not failure and (found[1] or token > 0) then
     -- Sweeping keeps pace with growth, and goes on while it finds something.
     if not idle and sweeps_left > 0 and (now >= sweep_at or claims >= swept + SWEEP_GROWTH) then
       local fruitful
@@ -83,22 +100,17 @@ for k = 1, #KEYS do
       swept = claims
     end
 
-    -- A bucket with claims expires after the last of them, in case their clients
-    -- all die. An empty one stays, for the sake of its counter.
-    local kept = keep
-    if token > needed then needed = token end
-    if claims == 0 then keep = 0 elseif needed > keep then keep = needed + KEEP_SLACK end
-    flush(pack(HEADER, VERSION, token, keep, claims, swept, sweep_at, cursor))
-    if keep > kept then
-      call('PEXPIREAT', key, string.format('%d', keep / 1000))
-    elseif keep < kept then
-      call('PERSIST', key)
-    end
+    -- A bucket has no TTL, which would let a full server evict it. Older clients
+    -- set one when a lease outlasts keep, and none does.
+    flush(pack(HEADER, VERSION, token, FOREVER, claims, swept, sweep_at, cursor))
+    if keep > 0 and keep < FOREVER then call('PERSIST', key) end
   end
 end
+for i = 1, absent and #absent or 0 do replies[replied + i] = absent[i] end
 
 if wakes then
+  local channels = KEYS[1]:match('^(.*baton:){') .. 'wake:' -- with the keys' prefix
   -- A user with no channel rights is refused here. The waiters then find out by asking.
-  for client, messages in pairs(wakes) do redis.pcall('PUBLISH', 'baton:wake:' .. client, table.concat(messages)) end
+  for client, message in pairs(wakes) do redis.pcall('PUBLISH', channels .. client, message) end
 end
 return replies

@@ -4,7 +4,6 @@ local key
 local values, dirty -- by field; a value of false is an absent field
 local token         -- the last one given
 local claims        -- how many it has, lapsed ones too
-local needed        -- the latest expiry written
 
 local function get(field)
   if values[field] == nil then values[field] = call('HGET', key, field) end

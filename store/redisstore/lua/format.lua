@@ -15,7 +15,14 @@ local WAITING, HOLDING, QUEUE = 0, 1, 2 -- the first byte of a claim or a queue
 local HEADER = '>Bddddds'   -- version, token, keep, claims, swept, sweep_at, cursor
 local CLAIM = '>Bdc32Bddss' -- state, expires, id, released, token, since, prev, next; then TERMS
 local TERMS = '>dBI4c16'    -- ttl, mode, limit, client; then the owner
-local LINKS = '>Bsssdddd'   -- QUEUE, head, tail, front, lead, widest, due, oldest
+local LINKS = '>Bsssdddd'   -- QUEUE, head, tail, front, lead, widest, due, oldest; then FLAGS
+
+-- Older clients drop the flags, which then count as set.
+local STALE, RAGGED = 1, 2 -- widest may be too high; a claim behind front may hold
+local function flags_at(links, at)
+  local flags = links:byte(at) or STALE + RAGGED
+  return flags % 2 == STALE, flags >= RAGGED
+end
 
 local call, pack, unpack_struct = redis.call, struct.pack, struct.unpack
 local time = call('TIME')

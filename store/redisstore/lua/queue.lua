@@ -5,19 +5,22 @@
 --
 --   front    the first claim that waits; '' if none
 --   lead     how many claims stand before front; they hold, so they have one mode
---   widest   the highest limit that has joined; no counted claim holds from further back
+--   widest   no waiter has a higher limit, so none is granted from further back
 --   due      before this time no lapse can let a waiter in; 0 after a removal
 --   oldest   none of the claims before front expires before this time
 
-local ENQUEUE, TRY, RENEW, RELEASE = 1, 2, 3, 4
-local DONE, GONE, AGAIN = 0, 0, -1 -- replies; a token means that the claim holds
+local NOTICE = '>c32d' -- a claim's ID and its token
+local caller = ARGV[1]:sub(1, 16)
 
-local wakes -- by client, the messages to publish
+local wakes -- by client, the message to publish
+local open  -- by field, the queues that are loaded and not yet saved
 
 -- Most calls never need this part, so its closures are made on demand.
 local function queue_rule()
   local EXCLUSIVE, COUNTED = 0, 2
-  local min, NEVER = math.min, 2 ^ 53
+  local OWNER_AT, LONG_WALK = 30, 16
+  local min, max, NEVER = math.min, math.max, 2 ^ 53
+  open = {}
 
   -- A script does a few milliseconds of work at most. What is left over is
   -- answered AGAIN, and the client asks again. Only changes can cut a call
@@ -28,33 +31,31 @@ local function queue_rule()
     return changes_left >= 0
   end
 
-  local function with_terms(c, terms)
-    c.terms = terms
-    c.ttl, c.mode, c.limit, c.client, c.owner_at = unpack_struct(TERMS, terms)
-    return c
-  end
-
+  -- Each table is made with all its fields, since growing one is slow.
   local function decode(value, apart)
     local state, expires, id, released, ticket, since, prev, next, at = unpack_struct(CLAIM, value)
+    local ttl, mode, limit, client = unpack_struct(TERMS, value, at)
     reads_left = reads_left - 1
-    return with_terms({
-      state = state, expires = expires, id = id, released = released, token = ticket, since = since,
-      prev = prev, next = next, apart = apart,
-    }, value:sub(at))
+    return {
+      state = state, expires = expires, id = id, released = released, token = ticket, since = since, prev = prev, next = next,
+      ttl = ttl, mode = mode, limit = limit, client = client, terms = value:sub(at), apart = apart, changed = false,
+    }
   end
 
   local function encode(c)
-    if c.expires > needed then needed = c.expires end
     return pack(CLAIM, c.state, c.expires, c.id, c.released, c.token, c.since, c.prev, c.next) .. c.terms
   end
 
   local function load(field)
-    local q = {field = field, seen = {}, head = '', tail = '', front = '', lead = 0, widest = 0, due = 0, oldest = 0}
+    local q = {
+      field = field, seen = {}, head = '', tail = '', front = '', lead = 0, widest = 0, due = 0, oldest = 0,
+      stale = false, ragged = false, linked = false, caller = false, heir = false,
+    }
     local value = get(field)
     if value and value:byte() == QUEUE then
-      local _
-      q.linked = true
-      _, q.head, q.tail, q.front, q.lead, q.widest, q.due, q.oldest = unpack_struct(LINKS, value)
+      local _, at
+      _, q.head, q.tail, q.front, q.lead, q.widest, q.due, q.oldest, at = unpack_struct(LINKS, value)
+      q.linked, q.stale, q.ragged = true, flags_at(value, at)
     elseif value then
       local c = decode(value, false)
       q.seen[c.id], q.head, q.tail, q.lead, q.widest = c, c.id, c.id, 1, c.limit
@@ -79,19 +80,24 @@ local function queue_rule()
       if lone.apart then put('c' .. lone.id .. q.field, false) end
       put(q.field, encode(lone))
     else
-      put(q.field, q.head ~= '' and pack(LINKS, QUEUE, q.head, q.tail, q.front, q.lead, q.widest, q.due, q.oldest))
+      local flags = (q.stale and STALE or 0) + (q.ragged and q.front ~= '' and RAGGED or 0)
+      put(q.field, q.head ~= '' and pack(LINKS .. 'B', QUEUE, q.head, q.tail, q.front, q.lead, q.widest, q.due, q.oldest, flags))
     end
   end
 
-  local function append(q, id, terms)
-    local c = with_terms({state = WAITING, id = id, released = 0, token = next_token(), since = now, prev = q.tail, next = ''}, terms)
-    c.expires = now + c.ttl
+  local function append(q, id, duration, terms)
     local last = claim(q, q.tail)
+    if last and last.token > token then token = last.token end -- whatever became of the counter
+    local _, mode, limit, client = unpack_struct(TERMS, terms)
+    local c = {
+      state = WAITING, expires = now + duration, id = id, released = 0, token = next_token(), since = now, prev = q.tail, next = '',
+      ttl = duration, mode = mode, limit = limit, client = client, terms = terms, apart = false, changed = true,
+    }
     if last then last.next, last.changed = id, true else q.head = id end
     -- Behind a waiter, only a counted claim can hold.
     if q.front == '' or c.mode == COUNTED then q.due = 0 end
     if q.front == '' then q.front = id end
-    q.seen[id], q.tail, q.widest, claims = c, id, math.max(q.widest, c.limit), claims + 1
+    q.seen[id], q.tail, q.widest, claims = c, id, max(q.widest, c.limit), claims + 1
     return c
   end
 
@@ -106,13 +112,32 @@ local function queue_rule()
     if after then after.prev, after.changed = c.prev, true else q.tail = c.prev end
     if c.apart then put('c' .. c.id .. q.field, false) end
     q.seen[c.id], q.due, claims = false, 0, claims - 1
+    q.stale = q.stale or c.limit == q.widest
   end
 
   -- wake sends a claim its token as a grant, or 0 as a hint to ask again.
   local function wake(c, ticket)
     wakes = wakes or {}
-    wakes[c.client] = wakes[c.client] or {}
-    table.insert(wakes[c.client], pack('>c32d', c.id, ticket))
+    wakes[c.client] = (wakes[c.client] or '') .. pack(NOTICE, c.id, ticket)
+  end
+
+  -- grant tells the caller's own next waiter in the reply, which spares a message.
+  local function grant(q, c)
+    if q.heir == true and c.client == caller and c.mode == EXCLUSIVE then
+      q.heir = pack(NOTICE, c.id, c.token)
+    else
+      wake(c, c.token)
+    end
+  end
+
+  -- narrow lowers widest to the highest limit among the waiters.
+  local function narrow(q)
+    local c, widest = claim(q, q.front), 0
+    while c and widest < q.widest do
+      if c.state == WAITING then widest = max(widest, c.limit) end
+      c = claim(q, c.next)
+    end
+    q.widest, q.stale = widest, false
   end
 
   -- Any counted holder's lapse frees a place, not only the first one's.
@@ -138,13 +163,14 @@ local function queue_rule()
         unlink(q, c)
       else
         due = min(due, c.expires)
-        if c.mode ~= mode or mode == COUNTED and ahead >= q.widest then break end
+        if c.mode ~= mode or mode == COUNTED and ahead >= q.widest and c.state == WAITING then break end
         if c.state == WAITING and (mode ~= COUNTED or ahead < c.limit) then
           if id ~= q.caller then
             if not spend() then return end
-            wake(c, c.token)
+            grant(q, c)
           end
           c.state, c.since, c.changed = HOLDING, now, true
+          q.stale, q.ragged = q.stale or c.limit == q.widest, q.ragged or id ~= q.front
         end
         if c.state == HOLDING and id == q.front then
           q.front, q.lead, q.oldest = c.next, q.lead + 1, min(q.oldest, c.expires)
@@ -153,6 +179,7 @@ local function queue_rule()
       end
       id = c.next
     end
+    if q.stale and ahead - q.lead > LONG_WALK then narrow(q) end
     return due
   end
 
@@ -178,8 +205,7 @@ local function queue_rule()
   end
 
   local function holder(q)
-    local head = claim(q, q.head)
-    return head.terms:sub(head.owner_at)
+    return claim(q, q.head).terms:sub(OWNER_AT)
   end
 
   -- A waiter watches the claim just before it, so a lapse stirs one waiter and
@@ -194,40 +220,48 @@ local function queue_rule()
     if not settle(q, watchful and now + c.ttl / 3 or now) then return AGAIN end
     if c.state == HOLDING then return c.token end
     local recheck = min(claim(q, c.prev).expires, watchful and q.due or NEVER)
-    return {c.token, recheck - now, holder(q)}
+    return {c.token, recheck - now, holder(q), c.prev}
   end
 
-  local function ask(q, op, id, terms)
+  local function ask(q, op, id, duration, terms)
     local c = claim(q, id)
     if c and c.expires <= now then
       unlink(q, c)
       c = nil
     end
     if c and c.released == 0 then
-      c.expires, c.changed = now + c.ttl, true
+      c.expires, c.changed = now + duration, true
+      -- A hold that was handed on inside its client can come before the release ahead.
+      if op == RENEW_HELD and (c.state == HOLDING or c.prev ~= '' and claim(q, c.prev).client == c.client) then return c.token end
       return report(q, c)
-    elseif c or op == RENEW then
+    elseif c or op > TRY then
       return settle(q, now) and GONE or AGAIN
     end
-    c = append(q, id, terms)
+    c = append(q, id, duration, terms)
     local reply = report(q, c)
     if op == TRY and c.state == WAITING then
       unlink(q, c)
-      return reply == AGAIN and AGAIN or {0, 0, reply[3]}
+      return reply == AGAIN and AGAIN or {0, 0, reply[3], ''}
     end
     return reply
   end
 
   local function release(q, id, after)
     local c = claim(q, id)
-    local stays = c and after > 0 and c.expires > now
+    local live = c and c.expires > now
+    local stays = live and after > 0
     if stays then
       c.released, c.expires, c.changed = 1, now + after, true
       q.due, q.oldest = 0, min(q.oldest, c.expires)
     elseif c then
       unlink(q, c)
     end
-    local settled = settle(q, now)
+    q.heir = live and not stays
+    local settled, heir = settle(q, now), q.heir
+    q.heir = false
+    -- This may be a repeat, and the first reply may have been lost with a grant in it.
+    local head = not c and claim(q, q.head)
+    if head and head.state == HOLDING and head.client == caller then wake(head, 0) end
     -- Tell those whose watch is now set too late.
     local follower = c and claim(q, c.next)
     if follower and follower.state == WAITING then
@@ -235,16 +269,26 @@ local function queue_rule()
       if stays or watched and watched.expires < follower.expires - follower.ttl * 2 / 3 then wake(follower, 0) end
     end
     if stays and q.front ~= '' and q.front ~= c.next then wake(claim(q, q.front), 0) end
-    return settled and DONE or AGAIN
+    if live then return heir ~= true and heir or settled and DONE or UNFINISHED end
+    return settled and MISSING or AGAIN
   end
 
-  -- duration is the delay of a release; the other calls find theirs in terms.
-  return function(field, op, id, duration, terms)
+  -- duration is the delay of a release, or the TTL.
+  local function apply(field, op, id, duration, terms)
     if reads_left <= 0 or changes_left <= 0 then return AGAIN end
-    local q = load(field)
+    open[field] = open[field] or load(field)
+    local q = open[field]
     q.caller = id
-    local reply = op == RELEASE and release(q, id, duration) or ask(q, op, id, terms)
-    save(q)
-    return reply
+    if op == RELEASE then return release(q, id, duration) end
+    return ask(q, op, id, duration, terms)
   end
+
+  local function save_all()
+    for field, q in pairs(open) do
+      save(q)
+      open[field] = nil
+    end
+  end
+
+  return apply, save_all
 end

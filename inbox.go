@@ -1,0 +1,97 @@
+package baton
+
+import (
+	"time"
+
+	"github.com/baton/baton/driver"
+)
+
+// An inbox is what other goroutines tell a claim's waiter. It is guarded by
+// claim.mu, except for wake, which never changes.
+type inbox struct {
+	wake chan struct{} // signalled after each change of the rest
+
+	answer   answer // to the request in flight
+	answered bool
+	noticed  bool  // a notice has come since the latest request was sent
+	offered  int64 // the token of the latest notice that grants the lock
+}
+
+type answer struct {
+	driver.Status
+	err error
+}
+
+func (in *inbox) signal() {
+	select {
+	case in.wake <- struct{}{}:
+	default:
+	}
+}
+
+// startRequest sends the claim's Enqueue or Renew, and returns at once.
+func (c *claim) startRequest() {
+	c.mu.Lock()
+	c.inbox.noticed, c.inbox.offered = false, 0
+	c.mu.Unlock()
+	l, ctx, dc := c.locker, c.locker.deadlines.forCall(c.ttl), c.forDriver(false)
+	switch {
+	case c.token != 0:
+		go func() { c.onAnswer(l.driver.Renew(ctx, dc)) }()
+	case l.starter != nil:
+		l.starter.StartEnqueue(ctx, dc, c.onAnswer)
+	default:
+		go func() { c.onAnswer(l.driver.Enqueue(ctx, dc)) }()
+	}
+}
+
+func (c *claim) onAnswer(st driver.Status, err error) {
+	c.mu.Lock()
+	c.inbox.answer, c.inbox.answered = answer{st, err}, true
+	c.mu.Unlock()
+	c.inbox.signal()
+}
+
+func (c *claim) takeAnswer() (a answer, ok bool) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	a, ok = c.inbox.answer, c.inbox.answered
+	c.inbox.answer, c.inbox.answered = answer{}, false
+	return a, ok
+}
+
+func (c *claim) onNotice(n driver.Notice) {
+	if n.State == driver.Gone {
+		_ = c.end(errGone)
+	}
+	c.mu.Lock()
+	c.inbox.noticed = true
+	if n.State == driver.Holding {
+		c.inbox.offered = n.Token
+	}
+	c.mu.Unlock()
+	c.inbox.signal()
+}
+
+// rearm returns a channel that is ready once there is a notice that the latest
+// answer may not reflect.
+func (c *claim) rearm() <-chan struct{} {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	select {
+	case <-c.inbox.wake:
+	default:
+	}
+	if c.inbox.noticed {
+		c.inbox.signal()
+	}
+	return c.inbox.wake
+}
+
+// acceptGrant reports whether a notice has granted the lock, with enough of the
+// lease left for the next renewal.
+func (c *claim) acceptGrant() bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.token != 0 && c.inbox.offered == c.token && c.err == nil && c.lease.fresh(time.Now())
+}

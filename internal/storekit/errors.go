@@ -1,0 +1,33 @@
+// Package storekit holds what the core and the stores share. The packages below
+// it hold the queue rule, batching, wake-ups and the reading of URLs.
+package storekit
+
+import (
+	"context"
+	"errors"
+
+	"github.com/baton/baton/driver"
+)
+
+// IsFinal reports whether a driver's error says that nothing happened and that
+// a retry is useless.
+func IsFinal(err error) bool {
+	return errors.Is(err, driver.ErrRefused) || errors.Is(err, driver.ErrInvalid) || errors.Is(err, errors.ErrUnsupported)
+}
+
+// Cause prepares the failure of one request for wrapping in an error of another
+// kind. errors.Is and errors.As find all that is in it, except what would
+// change that kind: the time-out of one request must not pass for the end of
+// the caller's context, nor one server's refusal for a final answer.
+func Cause(err error) error { return cause{err} }
+
+type cause struct{ err error }
+
+func (c cause) Error() string { return c.err.Error() }
+
+func (c cause) Is(target error) bool {
+	ofContext := errors.Is(target, context.Canceled) || errors.Is(target, context.DeadlineExceeded)
+	return !ofContext && !IsFinal(target) && errors.Is(c.err, target)
+}
+
+func (c cause) As(target any) bool { return errors.As(c.err, target) }

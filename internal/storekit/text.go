@@ -1,0 +1,14 @@
+package storekit
+
+import (
+	"strconv"
+	"strings"
+)
+
+// Printable quotes a label if a terminal could take part of it for a command.
+func Printable(label string) string {
+	if strings.ContainsFunc(label, func(r rune) bool { return !strconv.IsPrint(r) }) {
+		return strconv.Quote(label)
+	}
+	return label
+}

@@ -1,0 +1,50 @@
+package baton_test
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/baton/baton"
+)
+
+func TestALossThatOnlyTheReleaseRevealsIsReported(t *testing.T) {
+	run(t, func(f *fixture) {
+		var kinds []baton.EventKind
+		lock := f.hold(f.locker, "x", baton.Observe(func(_ context.Context, e baton.Event) { kinds = append(kinds, e.Kind) }))
+		f.ok(f.rival.Break(f.ctx, "x"))
+		f.is(lock.Unlock(f.ctx), baton.ErrLost)
+		f.is(lock.Unlock(f.ctx), baton.ErrLost)
+		f.is(lock.Err(), baton.ErrLost)
+		if !slices.Equal(kinds, []baton.EventKind{baton.EventAsked, baton.EventGranted, baton.EventLost}) {
+			f.Errorf("the events were %v", kinds)
+		}
+		f.is(f.locker.Do(f.ctx, "x", func(context.Context) error { return f.rival.Break(f.ctx, "x") }), baton.ErrLost)
+	})
+}
+
+func TestAReleaseThatIsSentAgainIsNoLoss(t *testing.T) {
+	run(t, func(f *fixture) {
+		lock := f.hold(f.locker, "x")
+		f.link.on("Release", once(loseReply))
+		f.ok(lock.Unlock(f.ctx))
+		time.Sleep(time.Second)
+		if f.ok(lock.Unlock(f.ctx)); f.link.count("Release") != 2 {
+			f.Errorf("%d releases", f.link.count("Release"))
+		}
+	})
+}
+
+func TestOutagesAndLossesKeepTheirCause(t *testing.T) {
+	run(t, func(f *fixture) {
+		lock := f.hold(f.locker, "x")
+		f.link.on("Enqueue", reset)
+		f.link.on("Renew", reset)
+		_, err := f.locker.TryLock(f.ctx, "y")
+		if !errors.Is(err, errNetwork) || !errors.Is(lock.Err(), errNetwork) {
+			f.Errorf("the outage is %v, and the loss %v", err, lock.Err())
+		}
+	})
+}

@@ -1,0 +1,167 @@
+package baton
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"iter"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/baton/baton/internal/storekit"
+)
+
+const (
+	watchInterval = 400 * time.Millisecond
+	// minWatchInterval lets the watchers that start together share a look.
+	minWatchInterval = 50 * time.Millisecond
+)
+
+// Watch yields the holders of the name now, and again after each change, until
+// ctx ends. It may skip a holder that came and went, but always arrives at the
+// present one. A Locker's watchers of one name share a look every 0.4 seconds.
+//
+// It goes on through outages. One that lasts a whole TTL is yielded once, as
+// [ErrUnavailable], and the holders follow when the store is back. Any other
+// error ends the sequence.
+func (l *Locker) Watch(ctx context.Context, name string) iter.Seq2[[]Claim, error] {
+	return func(yield func([]Claim, error) bool) {
+		if err := checkName(name); err != nil {
+			yield(nil, err)
+			return
+		}
+		p, next := l.pollers.join(l, name)
+		defer l.pollers.leave(p)
+		var last *look
+		for {
+			select {
+			case <-next:
+			case <-ctx.Done():
+				return
+			}
+			if ctx.Err() != nil {
+				return
+			}
+			seen := l.pollers.latest(p)
+			next = seen.next
+			if last != nil && seen.equal(last) {
+				continue
+			}
+			last = seen
+			if !yield(slices.Clone(seen.holders), seen.err) || seen.final() {
+				return
+			}
+		}
+	}
+}
+
+// A look is one reading of a name's holders.
+type look struct {
+	holders []Claim
+	err     error
+	next    <-chan struct{} // closed when there is a later look
+}
+
+func (k *look) final() bool { return storekit.IsFinal(k.err) || errors.Is(k.err, ErrClosed) }
+
+func (k *look) equal(other *look) bool {
+	if k.err != nil || other.err != nil {
+		return k.err != nil && other.err != nil && !k.final()
+	}
+	return slices.EqualFunc(k.holders, other.holders, func(a, b Claim) bool {
+		return a.Token == b.Token && a.Owner == b.Owner && a.Released == b.Released
+	})
+}
+
+// pollers read the names that have watchers.
+type pollers struct {
+	mu     sync.Mutex
+	byName map[string]*poller
+}
+
+// A poller's goroutine runs until its last watcher leaves.
+type poller struct {
+	name   string
+	stop   context.CancelFunc
+	joined chan struct{}
+
+	// These are guarded by pollers.mu.
+	watchers int
+	latest   *look
+	upcoming chan struct{} // closed after the first look that has not begun
+}
+
+// join returns a channel that is closed after a look that begins after now.
+func (s *pollers) join(l *Locker, name string) (*poller, <-chan struct{}) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	p := s.byName[name]
+	if p == nil {
+		ctx, stop := context.WithCancel(context.Background())
+		p = &poller{name: name, stop: stop, joined: make(chan struct{}, 1), upcoming: make(chan struct{})}
+		s.byName[name] = p
+		go s.run(ctx, l, p)
+	} else {
+		select {
+		case p.joined <- struct{}{}:
+		default:
+		}
+	}
+	p.watchers++
+	return p, p.upcoming
+}
+
+func (s *pollers) leave(p *poller) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if p.watchers--; p.watchers == 0 {
+		delete(s.byName, p.name)
+		p.stop()
+	}
+}
+
+func (s *pollers) latest(p *poller) *look {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return p.latest
+}
+
+func (s *pollers) run(ctx context.Context, l *Locker, p *poller) {
+	for answered := time.Now(); ctx.Err() == nil; {
+		s.mu.Lock()
+		done := p.upcoming
+		p.upcoming = make(chan struct{})
+		k := &look{next: p.upcoming}
+		s.mu.Unlock()
+
+		for k.read(ctx, l, p.name); k.err != nil && !k.final() && time.Since(answered) < l.defaults.ttl; k.read(ctx, l, p.name) {
+			if !storekit.Pause(ctx, watchInterval) {
+				return
+			}
+		}
+		if k.err == nil {
+			answered = time.Now()
+		}
+		s.mu.Lock()
+		p.latest = k
+		s.mu.Unlock()
+		close(done)
+
+		storekit.Pause(ctx, minWatchInterval)
+		select {
+		case <-time.After(watchInterval - minWatchInterval):
+		case <-p.joined:
+		case <-ctx.Done():
+		}
+	}
+}
+
+func (k *look) read(ctx context.Context, l *Locker, name string) {
+	k.holders, k.err = callStore(ctx, l, func(context.Context) ([]Claim, error) {
+		return l.holders(l.deadlines.forCall(forever), name)
+	})
+	if k.err != nil {
+		k.err = fmt.Errorf("baton: watch %q: %w", name, k.err)
+	}
+}
