@@ -7,38 +7,66 @@ import (
 	"encoding/xml"
 	"errors"
 	"flag"
+	"fmt"
 	"io"
+	"log"
+	"net"
 	"os"
 	"path/filepath"
 	"strings"
 	"testing"
 	"time"
+
+	"github.com/baton/baton"
+	"github.com/baton/baton/internal/testing/redisserver"
 )
 
 var (
 	storeFlag    = flag.String("store", "", "stores to run on, with commas between (default all)")
 	workloadFlag = flag.String("workload", "", "workloads to run, with commas between (default all)")
-	durationFlag = flag.Duration("duration", time.Second, "how long one run is measured")
+	durationFlag = flag.Duration("duration", 600*time.Millisecond, "how long one run is measured")
 	repeatsFlag  = flag.Int("repeats", 3, "runs of each lock")
-	holdFlag     = flag.Duration("hold", time.Minute, `how long the workload "held" keeps its locks`)
-	outFlag      = flag.String("out", "", "a directory for results.md and chart.svg")
+	holdFlag     = flag.Duration("hold", time.Minute, `how long the workload "shared" keeps its locks; "held" takes a third of it`)
+	shrinkFlag   = flag.Int("shrink", 1, "divide the size of every crowd by this, for a trial")
+	outFlag      = flag.String("out", "", "a directory for results.md, which has all that is printed")
+	docsFlag     = flag.String("docs", "", "the directory of performance.md and chart.svg, whose figures are to be replaced")
 	profilesFlag = flag.String("profiles", "", "a directory for a CPU profile of each run")
 )
 
-func BenchmarkPeers(b *testing.B) {
-	if *outFlag != "" {
-		must(b, os.MkdirAll(*outFlag, 0o755))
+func TestMain(m *testing.M) {
+	if order := os.Getenv(holderVariable); order != "" {
+		if err := serveAsHolder(order); err != nil {
+			log.Fatal(err)
+		}
+		return
 	}
-	var tables strings.Builder
+	m.Run()
+}
+
+func BenchmarkPeers(b *testing.B) {
 	s := suite{
 		stores: *storeFlag, workloads: *workloadFlag, duration: *durationFlag, repeats: *repeatsFlag,
-		hold: *holdFlag, heldLocks: 100_000, waiters: 10_000,
-		profiles: *profilesFlag, out: io.MultiWriter(os.Stdout, &tables),
+		hold: *holdFlag, shrink: *shrinkFlag, profiles: *profilesFlag, out: os.Stdout,
 	}
-	s.run(b)
+	must(b, s.check())
+	if *docsFlag != "" && s.workloads != "" {
+		b.Fatal("-docs replaces a store's whole table, so it cannot go with -workload")
+	}
 	if *outFlag != "" {
-		must(b, os.WriteFile(filepath.Join(*outFlag, "results.md"), []byte(tables.String()), 0o644))
-		must(b, os.WriteFile(filepath.Join(*outFlag, "chart.svg"), []byte(chart(s.results)), 0o644))
+		must(b, os.MkdirAll(*outFlag, 0o755))
+		file, err := os.Create(filepath.Join(*outFlag, "results.md"))
+		must(b, err)
+		defer func() { must(b, file.Close()) }()
+		s.out = io.MultiWriter(os.Stdout, file)
+	}
+	s.run(func(name string, part func(testing.TB)) { b.Run(name, func(b *testing.B) { part(b) }) })
+	for _, store := range everyStore {
+		if section := s.section(store); section != "" {
+			_, _ = fmt.Fprintf(s.out, "### %s in the manual\n\n%s\n", store, section)
+		}
+	}
+	if *docsFlag != "" {
+		must(b, s.updateManual(*docsFlag))
 	}
 }
 
@@ -88,18 +116,75 @@ func TestTargetsAreSetAgainstTheBestPeerAtEachMetric(t *testing.T) {
 	var svg struct {
 		Bars []struct{} `xml:"rect"`
 	}
-	if err := xml.Unmarshal([]byte(chart([]result{r})), &svg); err != nil || len(svg.Bars) != 1+len(r.series) {
-		t.Errorf("the chart has %d rectangles, error %v; want a background and %d bars", len(svg.Bars), err, len(r.series))
+	if err := xml.Unmarshal([]byte(chart([]result{r})), &svg); err != nil || len(svg.Bars) != 2 {
+		t.Errorf("the chart has %d rectangles, error %v; want a background and a bar", len(svg.Bars), err)
 	}
 }
 
 func TestAChoiceWithNothingToRunIsRefused(t *testing.T) {
 	for choice, valid := range map[[2]string]bool{
-		{"Redis, etcd", "hot,delay"}: true, {"", "held"}: true, {"reddis", ""}: false, {"etcd", "delay"}: false,
+		{"Redis, etcd", "hot,delay"}: true, {"", "held"}: true, {"reddis", ""}: false, {"etcd", "held"}: false,
+		{"etcd", "sale1ms"}: true, {"sqlite", "remote"}: false,
 	} {
-		s := suite{stores: choice[0], workloads: choice[1], repeats: 1, duration: time.Second, hold: time.Second}
+		s := suite{stores: choice[0], workloads: choice[1], repeats: 1, shrink: 1, duration: time.Second, hold: time.Second}
 		if err := s.check(); (err == nil) != valid {
 			t.Errorf("%q: %v", choice, err)
 		}
+	}
+}
+
+func TestARunReplacesOnlyItsOwnFiguresInTheManual(t *testing.T) {
+	before, err := os.ReadFile("../docs/performance.md")
+	must(t, err)
+	for _, store := range everyStore {
+		s := suite{stores: store, out: io.Discard, results: []result{{store: store, workload: solo, series: []series{
+			{batonLock, []sample{{cycles: 300, p99: time.Millisecond}}},
+			{contender{name: "quick", role: peer}, []sample{{cycles: 200, p99: time.Second}}},
+		}}}}
+		s.note(store, "It costs $1.")
+		dir := t.TempDir()
+		page := filepath.Join(dir, "performance.md")
+		must(t, os.WriteFile(page, before, 0o600))
+		must(t, s.updateManual(dir))
+		after, err := os.ReadFile(page)
+		must(t, err)
+		for _, want := range []string{"| solo | 300 | 200, quick | 1.50 × | 1ms | 1s |\n", "- It costs $1.\n"} {
+			if strings.Count(string(after), want) != 1 {
+				t.Errorf("%s: want %q once in\n%s", store, want, after)
+			}
+		}
+		for _, kept := range []string{"\n#", "<!--"} {
+			if strings.Count(string(after), kept) != strings.Count(string(before), kept) {
+				t.Errorf("%s: the page lost or gained a %q:\n%s", store, kept, after)
+			}
+		}
+	}
+}
+
+func TestTheDelayHoldsBackEachReply(t *testing.T) {
+	const delay = 5 * time.Millisecond
+	conn, err := net.Dial("tcp", delayReplies(t, redisserver.Start(t).Addrs[0], delay))
+	must(t, err)
+	defer func() { _ = conn.Close() }()
+	for range 3 {
+		began, reply := time.Now(), make([]byte, len("+PONG\r\n"))
+		_, err := io.WriteString(conn, "PING\r\n")
+		must(t, err)
+		_, err = io.ReadFull(conn, reply)
+		if took := time.Since(began); string(reply) != "+PONG\r\n" || took < delay {
+			t.Errorf("got %q after %v: %v", reply, took, err)
+		}
+	}
+}
+
+func TestAHolderCountsTheHoldsThatItLost(t *testing.T) {
+	url := redisserver.Start(t).URL()
+	h := startHolder(t, order{URL: url, Name: "job", Claims: 3, Clients: 2})
+	locker, err := baton.Open(t.Context(), url)
+	must(t, err)
+	defer func() { _ = locker.Close() }()
+	must(t, locker.Break(t.Context(), "job-1"))
+	if got := h.finish(t); got != 1 || h.Held != 3 {
+		t.Errorf("%d are missing of %+v, want 1 of 3", got, h.tally)
 	}
 }

@@ -12,7 +12,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/baton/baton/internal/testserver"
+	"github.com/baton/baton/internal/testing/testserver"
 )
 
 // meters are the kernel's counts, which treat every store and library alike and
@@ -23,6 +23,9 @@ type meters struct {
 }
 
 func readMeters(at endpoint) meters {
+	if at.pid == 0 {
+		return meters{}
+	}
 	return meters{requests: segmentsSent(at.addr), serverCPU: cpuTime(at.pid)}
 }
 

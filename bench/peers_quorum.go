@@ -44,8 +44,8 @@ func openEtcdMutex(at endpoint, w workload) (client, error) {
 		wg.Wait()
 		_ = conn.Close()
 	}
-	idle := make(chan *concurrency.Session, w.goroutines)
-	for i := range w.goroutines {
+	idle := make(chan *concurrency.Session, w.perClient())
+	for i := range w.perClient() {
 		if i == 0 || w.contended {
 			session, err := concurrency.NewSession(conn, concurrency.WithTTL(int(lease.Seconds())))
 			if err != nil {

@@ -56,7 +56,7 @@ func poll(pause time.Duration, try func() (bool, error)) error {
 
 // goRedis has a connection for each goroutine.
 func goRedis(at endpoint, w workload) *redis.Client {
-	return redis.NewClient(&redis.Options{Addr: at.addr, PoolSize: w.goroutines})
+	return redis.NewClient(&redis.Options{Addr: at.addr, PoolSize: w.perClient()})
 }
 
 func openRedsync(at endpoint, w workload, pause time.Duration) (client, error) {

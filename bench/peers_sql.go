@@ -11,7 +11,7 @@ import (
 
 	"github.com/go-sql-driver/mysql"
 
-	"github.com/baton/baton/internal/sqlurl"
+	"github.com/baton/baton/internal/testing/sqlopen"
 )
 
 // connections is what a workload's clients have between them: as many as leave
@@ -44,7 +44,7 @@ var mySQL = dialect{
 }
 
 func (d dialect) pool(at endpoint, w workload) (*sql.DB, error) {
-	db, _, err := sqlurl.Open(at.url + d.params)
+	db, _, err := sqlopen.Open(at.url + d.params)
 	if err != nil {
 		return nil, err
 	}

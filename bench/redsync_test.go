@@ -14,14 +14,15 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/baton/baton"
-	"github.com/baton/baton/internal/testserver"
+	"github.com/baton/baton/internal/testing/redisserver"
+	"github.com/baton/baton/internal/testing/testserver"
 	_ "github.com/baton/baton/store/redisstore"
 	_ "github.com/baton/baton/store/redlock"
 )
 
 func TestRedsyncAndThePlainLayoutExcludeEachOther(t *testing.T) {
 	for name, start := range map[string]func(testing.TB, ...string) *testserver.Store{
-		"OneServer": testserver.Redis, "Redlock": testserver.Redlock,
+		"OneServer": redisserver.Start, "Redlock": redisserver.Redlock,
 	} {
 		t.Run(name, func(t *testing.T) { shareWithRedsync(t, start(t)) })
 	}
@@ -30,12 +31,12 @@ func TestRedsyncAndThePlainLayoutExcludeEachOther(t *testing.T) {
 func shareWithRedsync(t *testing.T, servers *testserver.Store) {
 	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
 	defer cancel()
-	locker, err := baton.Open(ctx, testserver.WithLayout(servers, "plain").URL(), baton.TTL(time.Minute))
+	locker, err := baton.Open(ctx, redisserver.WithLayout(servers, "plain").URL(), baton.TTL(time.Minute))
 	must(t, err)
 	defer func() { _ = locker.Close() }()
 	var pools []syncredis.Pool
 	for _, node := range servers.Nodes {
-		pools = append(pools, goredis.NewPool(testserver.RedisClient(t, node)))
+		pools = append(pools, goredis.NewPool(redisserver.Client(t, node)))
 	}
 	mutex := func(name string) *redsync.Mutex {
 		return redsync.New(pools...).NewMutex(name, redsync.WithExpiry(time.Minute), redsync.WithTries(1<<30),
@@ -54,7 +55,7 @@ func shareWithRedsync(t *testing.T, servers *testserver.Store) {
 	}
 
 	const pairs, rounds = 2, 25
-	data := testserver.RedisClient(t, servers.Nodes[0])
+	data := redisserver.Client(t, servers.Nodes[0])
 	must(t, data.Set(ctx, "counter", 0, 0).Err())
 	increment := func(ctx context.Context) error {
 		n, err := data.Get(ctx, "counter").Int()

@@ -74,6 +74,9 @@ type result struct {
 
 func (r result) title() string { return r.store + ", " + r.name }
 
+// cycles is baton's median.
+func (r result) cycles() float64 { return r.series[0].median(cyclesMetric) }
+
 func (r result) write(out io.Writer) {
 	header := []string{"Lock"}
 	for _, m := range metrics {
@@ -106,21 +109,26 @@ type verdict struct {
 	moreWins     bool
 }
 
-// judge compares with whichever peer is best at the target's own metric.
-func (r result) judge(t target) verdict {
-	m := t.metric
-	v := verdict{r.title(), m.name, r.series[0].median(m), t.bound, m.format, m.moreWins}
-	if t.absolute {
-		return v
-	}
-	var best *series
+// best returns the peer that is best at a metric, or nil if there is no peer.
+func (r result) best(m metric) (best *series) {
 	for _, s := range r.series {
 		if s.role == peer && (best == nil || s.median(m) > best.median(m) == m.moreWins) {
 			best = &s
 		}
 	}
-	v.what, v.value, v.format = m.name+" against "+best.name, v.value/best.median(m), times
-	return v
+	return best
+}
+
+// ratio is baton's median over the best peer's.
+func (r result) ratio(m metric) float64 { return r.series[0].median(m) / r.best(m).median(m) }
+
+// judge compares with whichever peer is best at the target's own metric.
+func (r result) judge(t target) verdict {
+	m := t.metric
+	if t.absolute {
+		return verdict{r.title(), m.name, r.series[0].median(m), t.bound, m.format, m.moreWins}
+	}
+	return verdict{r.title(), m.name + " against " + r.best(m).name, r.ratio(m), t.bound, times, m.moreWins}
 }
 
 // met goes by the two decimals that are shown.
@@ -151,9 +159,13 @@ func writeVerdicts(out io.Writer, verdicts []verdict) {
 }
 
 func writeTable(out io.Writer, title string, header []string, rows [][]string) {
-	text := "### " + title + "\n\n| " + strings.Join(header, " | ") + " |\n" + strings.Repeat("|---", len(header)) + "|\n"
+	_, _ = io.WriteString(out, "### "+title+"\n\n"+table(header, rows)+"\n")
+}
+
+func table(header []string, rows [][]string) string {
+	text := "| " + strings.Join(header, " | ") + " |\n" + strings.Repeat("|---", len(header)) + "|\n"
 	for _, row := range rows {
 		text += "| " + strings.Join(row, " | ") + " |\n"
 	}
-	_, _ = io.WriteString(out, text+"\n")
+	return text
 }

@@ -12,6 +12,8 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/baton/baton/internal/testing/testserver"
 )
 
 // A client is one process's worth of a lock library.
@@ -25,7 +27,7 @@ type role int
 
 const (
 	subject  role = iota // baton
-	peer                 // a target is set against the best of these
+	peer                 // baton is compared with the best of these
 	forScale             // shown only
 )
 
@@ -45,15 +47,27 @@ type endpoint struct {
 	pid       int // of the server
 }
 
+// endpointOf leaves addr and pid zero for a store without a server.
+func endpointOf(server *testserver.Store) endpoint {
+	if len(server.Nodes) == 0 {
+		return endpoint{url: server.URL()}
+	}
+	return endpoint{addr: server.Addrs[0], url: server.URL(), pid: server.Nodes[0].PID()}
+}
+
 // A workload is a number of goroutines that lock and unlock without a pause.
 type workload struct {
 	name, about string
 	clients     int
-	goroutines  int  // on each client
-	contended   bool // all use one name, instead of one each
-	delay       time.Duration
-	warmUp      time.Duration // before the measurement, if not a quarter of it
+	goroutines  int           // in all, spread over the clients
+	contended   bool          // all use one name, instead of one each
+	work        time.Duration // under the lock
+	delay       time.Duration // added to each round trip
+	stretch     int           // how many times longer than others a run must be, if at all
+	warm        func() bool   // if set, the measurement waits for it
 }
+
+func (w workload) perClient() int { return (w.goroutines + w.clients - 1) / w.clients }
 
 // A sample is the outcome of one run.
 type sample struct {
@@ -72,11 +86,18 @@ var errOverlap = errors.New("two goroutines held one name")
 // before it closes their clients.
 const drainLimit = 5 * time.Second
 
+// warmLimit is how long a run waits for its workload to be warm.
+const warmLimit = 30 * time.Second
+
+// A window is the measured time of a run.
+type window struct{ from, to time.Time }
+
 // A run is the state that the goroutines of one measurement share.
 type run struct {
-	from, to time.Time // the measured time
-	inside   atomic.Int32
-	overlap  atomic.Bool
+	workload
+	window  atomic.Pointer[window] // lies far ahead during the warm-up
+	inside  atomic.Int32
+	overlap atomic.Bool
 }
 
 // A worker is one goroutine's record.
@@ -105,11 +126,12 @@ func measure(c contender, at endpoint, w workload, length time.Duration) (sample
 	}
 	runtime.GC()
 
-	r := &run{from: time.Now().Add(max(w.warmUp, length/4))}
-	r.to = r.from.Add(length)
+	r := &run{workload: w}
+	never := time.Now().Add(24 * time.Hour)
+	r.window.Store(&window{never, never})
 	ctx, cancel := context.WithCancel(context.Background())
 	defer cancel()
-	workers := make([]worker, w.clients*w.goroutines)
+	workers := make([]worker, w.goroutines)
 	prefix := rand.Text()[:8]
 	var wg sync.WaitGroup
 	for i := range workers {
@@ -117,11 +139,15 @@ func measure(c contender, at endpoint, w workload, length time.Duration) (sample
 		if !w.contended {
 			name = fmt.Sprintf("%s-%d", prefix, i)
 		}
-		wg.Go(func() { workers[i] = r.work(ctx, clients[i%w.clients], name, w.contended) })
+		wg.Go(func() { workers[i] = r.loop(ctx, clients[i%w.clients], name) })
 	}
-	time.Sleep(time.Until(r.from))
+	warm := w.warm == nil || within(warmLimit, w.warm)
+	length *= time.Duration(max(w.stretch, 1))
+	from := time.Now().Add(length / 4)
+	r.window.Store(&window{from, from.Add(length)})
+	time.Sleep(time.Until(from))
 	before := readMeters(at)
-	time.Sleep(time.Until(r.to))
+	time.Sleep(time.Until(from.Add(length)))
 	used := readMeters(at).since(before)
 
 	cancel()
@@ -130,26 +156,42 @@ func measure(c contender, at endpoint, w workload, length time.Duration) (sample
 	if r.overlap.Load() {
 		return sample{}, errOverlap
 	}
+	if !warm {
+		return sample{}, fmt.Errorf("not ready to be measured after %v", warmLimit)
+	}
 	return summarise(workers, used, length), nil
 }
 
-func (r *run) work(ctx context.Context, cl client, name string, contended bool) (w worker) {
-	for asked := time.Now(); asked.Before(r.to); asked = time.Now() {
+// within polls done, and reports whether it became true in time.
+func within(limit time.Duration, done func() bool) bool {
+	for end := time.Now().Add(limit); !done(); time.Sleep(20 * time.Millisecond) {
+		if time.Now().After(end) {
+			return false
+		}
+	}
+	return true
+}
+
+// loop gives the locks a context that can be cancelled, as a request's can.
+func (r *run) loop(ctx context.Context, cl client, name string) (w worker) {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	for asked := time.Now(); asked.Before(r.window.Load().to); asked = time.Now() {
 		unlock, err := cl.lock(ctx, name)
 		got := time.Now()
 		if err == nil {
-			if contended {
+			if r.contended {
 				r.occupy()
 			}
 			err = unlock()
 		}
-		switch {
-		case got.After(r.to):
+		switch measured := r.window.Load(); {
+		case got.After(measured.to):
 			// A starved goroutine counts too, with the wait that it has had so far.
-			w.waits = append(w.waits, r.to.Sub(asked))
-		case err != nil:
+			w.waits = append(w.waits, measured.to.Sub(asked))
+		case err != nil && ctx.Err() == nil:
 			w.failures, w.failure = w.failures+1, err
-		case got.After(r.from):
+		case got.After(measured.from):
 			w.waits = append(w.waits, got.Sub(asked))
 			w.cycles++
 		}
@@ -157,12 +199,14 @@ func (r *run) work(ctx context.Context, cl client, name string, contended bool) 
 	return w
 }
 
-// occupy yields inside the lock, so that a second holder has a chance to show.
+// occupy does the work, and yields even if there is none, so that a second holder has
+// a chance to show.
 func (r *run) occupy() {
 	// Once the run is over its context ends, and some peers' holds with it.
-	if r.inside.Add(1) != 1 && time.Now().Before(r.to) {
+	if r.inside.Add(1) != 1 && time.Now().Before(r.window.Load().to) {
 		r.overlap.Store(true)
 	}
+	time.Sleep(r.work)
 	runtime.Gosched()
 	r.inside.Add(-1)
 }

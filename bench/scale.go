@@ -17,15 +17,8 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/baton/baton"
-	"github.com/baton/baton/internal/testserver"
+	"github.com/baton/baton/internal/testing/testserver"
 )
-
-// atScale holds the workloads that baton runs alone, on Redis.
-var atScale = map[string]func(*suite, testing.TB, endpoint){
-	"held":    (*suite).holdMany,
-	"waiters": (*suite).queueMany,
-	"command": (*suite).runCommand,
-}
 
 func heapInUse() float64 {
 	var stats runtime.MemStats
@@ -45,7 +38,7 @@ func (s *suite) holdMany(t testing.TB, at endpoint) {
 	}))
 	must(t, err)
 	defer func() { must(t, locker.Close()) }()
-	locks := make([]*baton.Lock, s.heldLocks)
+	locks := make([]*baton.Lock, s.size(100_000))
 	forEach := func(do func(i int) error) {
 		var group errgroup.Group
 		group.SetLimit(wide.goroutines)
@@ -62,7 +55,8 @@ func (s *suite) holdMany(t testing.TB, at endpoint) {
 	})
 	before := readMeters(at)
 	renewals.Store(0)
-	time.Sleep(s.hold)
+	hold := s.hold / 3
+	time.Sleep(hold)
 	used, renewed := readMeters(at).since(before), float64(renewals.Load())
 	heap := (heapInUse() - empty) / float64(len(locks))
 	var lost atomic.Int64
@@ -75,71 +69,58 @@ func (s *suite) holdMany(t testing.TB, at endpoint) {
 
 	const where = "redis, held"
 	batch := renewed / float64(max(used.requests, 1))
-	writeTable(s.out, fmt.Sprintf("%s: %d locks on one client for %v", where, len(locks), s.hold),
+	writeTable(s.out, fmt.Sprintf("%s: %d locks on one client for %v", where, len(locks), hold),
 		[]string{"Lost", "Heap bytes/lock", "Renewals", "Renewals/request", "Server CPU"},
 		[][]string{{
 			whole(float64(lost.Load())), whole(heap), whole(renewed), decimal(batch),
-			whole(100*used.serverCPU.Seconds()/s.hold.Seconds()) + "% of a core",
+			whole(100*used.serverCPU.Seconds()/hold.Seconds()) + "% of a core",
 		}})
+	s.note("redis", "One client kept %d locks for %v: %d lost, with %.0f bytes of heap for each.", len(locks), hold, lost.Load(), heap)
 	s.verdicts = append(s.verdicts,
 		verdict{where, "locks lost", float64(lost.Load()), 0, whole, false},
 		verdict{where, "heap bytes/lock", heap, 2048, whole, false},
 		verdict{where, "renewals/request", batch, 2, decimal, true})
 }
 
-// queueMany compares hand-offs in a short queue and a long one. Each goroutine
-// queues again after its turn, so the queue keeps its length.
+// queueMany looks for slow scripts in a very long queue.
 func (s *suite) queueMany(t testing.TB, at endpoint) {
 	rdb := redis.NewClient(&redis.Options{Addr: at.addr})
 	defer func() { must(t, rdb.Close()) }()
 	must(t, rdb.ConfigSet(t.Context(), "slowlog-log-slower-than", "250").Err())
 	must(t, rdb.ConfigSet(t.Context(), "slowlog-max-len", "100000").Err())
 	defer rdb.ConfigSet(t.Context(), "slowlog-log-slower-than", "10000")
+	must(t, rdb.Do(t.Context(), "SLOWLOG", "RESET").Err())
 
-	lengths := []int{100, s.waiters}
-	runs := []series{{contender: batonLock}, {contender: batonLock}}
-	longest := make([][]float64, len(lengths))
-	for range s.repeats {
-		for i, n := range lengths {
-			must(t, rdb.Do(t.Context(), "SLOWLOG", "RESET").Err())
-			w := workload{name: fmt.Sprint("waiters ", n), clients: 1, goroutines: n, contended: true}
-			w.warmUp = time.Duration(n) * 200 * time.Microsecond // to fill the queue
-			s.sample(t, &runs[i], result{store: "redis", workload: w}, at)
-			slow, err := rdb.SlowLogGet(t.Context(), -1).Result()
-			must(t, err)
-			worst := 250 * time.Microsecond
-			for _, entry := range slow {
-				worst = max(worst, entry.Duration)
-			}
-			longest[i] = append(longest[i], float64(worst))
-		}
+	short, long := s.crowds(t, "redis", at, 1, 10_000)
+	slow, err := rdb.SlowLogGet(t.Context(), -1).Result()
+	must(t, err)
+	longest := 250 * time.Microsecond
+	for _, entry := range slow {
+		longest = max(longest, entry.Duration)
 	}
-
-	const where = "redis, waiters"
-	var rows [][]string
-	for i, n := range lengths {
-		rows = append(rows, []string{
-			strconv.Itoa(n), runs[i].cell(cyclesMetric), runs[i].cell(requestsMetric), runs[i].cell(cpuMetric),
-			duration(quantile(longest[i], 0.5)),
-		})
-	}
-	writeTable(s.out, where+": one client's goroutines on one name",
-		[]string{"Waiters", "hand-offs/s", requestsMetric.name, cpuMetric.name, "Longest script, at most"}, rows)
+	const where = "redis, queue"
+	s.note("redis", "With %d waiters on one client, hand-offs ran at %s the rate with %d, and the longest script took %s.",
+		long.goroutines, times(long.cycles()/short.cycles()), short.goroutines, duration(float64(longest)))
 	s.verdicts = append(s.verdicts,
-		verdict{where, "time of a hand-off against 100 waiters", runs[0].median(cyclesMetric) / runs[1].median(cyclesMetric), 2, times, false},
+		verdict{where, "time of a hand-off against 100 waiters", short.cycles() / long.cycles(), 2, times, false},
 		// Redis by default calls a command slow from 10 ms.
-		verdict{where, "longest script", quantile(longest[1], 0.5), float64(10 * time.Millisecond), duration, false})
+		verdict{where, "longest script", float64(longest), float64(10 * time.Millisecond), duration, false})
 }
 
-// runCommand times whole processes.
-func (s *suite) runCommand(t testing.TB, at endpoint) {
-	dir := t.TempDir()
-	binary := filepath.Join(dir, "baton")
+// buildCommand returns the path of the command, built as it is for a release.
+func buildCommand(t testing.TB) string {
+	binary := filepath.Join(t.TempDir(), "baton")
 	build := exec.Command("go", "build", "-o", binary, "./cmd/baton")
 	build.Dir, build.Env = "..", append(build.Environ(), "CGO_ENABLED=0")
 	if output, err := build.CombinedOutput(); err != nil {
 		t.Fatalf("go build: %v\n%s", err, output)
 	}
+	return binary
+}
+
+// runCommand times whole processes.
+func (s *suite) runCommand(t testing.TB, at endpoint) {
+	dir, binary := t.TempDir(), buildCommand(t)
 	commands := []struct {
 		name  string
 		args  []string
@@ -166,5 +147,6 @@ func (s *suite) runCommand(t testing.TB, at endpoint) {
 	}
 	writeTable(s.out, where+": a whole process", []string{"Command", "Median", "p10", "p90"}, rows)
 	ratio := quantile(commands[0].times, 0.5) / quantile(commands[1].times, 0.5)
+	s.note("redis", "`baton run x -- true` takes %s, and `redis-cli ping` %s.", rows[0][1], rows[1][1])
 	s.verdicts = append(s.verdicts, verdict{where, "time against `redis-cli ping`", ratio, 3, times, false})
 }

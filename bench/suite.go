@@ -5,7 +5,6 @@ package bench
 import (
 	"fmt"
 	"io"
-	"maps"
 	"os"
 	"path/filepath"
 	"runtime"
@@ -16,7 +15,7 @@ import (
 	"time"
 	"unicode"
 
-	"github.com/baton/baton/internal/testserver"
+	"github.com/baton/baton/internal/testing/redisserver"
 )
 
 // A suite is one whole benchmark: what to run, and what came of it.
@@ -24,13 +23,40 @@ type suite struct {
 	stores, workloads string // names with commas between; empty for all
 	duration, hold    time.Duration
 	repeats           int
-	heldLocks         int
-	waiters           int
+	shrink            int    // divides the size of every crowd
 	profiles          string // a directory, or empty
 	out               io.Writer
 
 	results  []result
+	notes    map[string][]string // sentences for the manual, by store
 	verdicts []verdict
+}
+
+// alone lists the workloads that are not counted in cycles beside the peers, and their stores.
+var alone = map[string][]string{
+	"held": {"redis"}, "queue": {"redis"}, "command": {"redis"},
+	"waiters": queueStores, "shared": queueStores, "rush": {"redis", "sqlite"}, "killed": {"zookeeper"},
+	"leader": {"kubernetes"},
+}
+
+var (
+	queueStores = []string{"redis", "postgres", "mysql", "zookeeper", "etcd", "sqlite"} // those that are meant for crowds
+	everyStore  = slices.Concat(queueStores, []string{"kubernetes"})
+)
+
+// onKubernetes is behind a build tag, since client-go takes minutes to compile.
+var onKubernetes = func(_ *suite, t testing.TB) { t.Fatal("this needs -tags clientgo, as `make bench` has it") }
+
+func (s *suite) size(n int) int { return max(n/s.shrink, 1) }
+
+// note prints a sentence, and keeps it for the store's part of the manual.
+func (s *suite) note(store, format string, args ...any) {
+	sentence := fmt.Sprintf(format, args...)
+	_, _ = fmt.Fprintf(s.out, "%s: %s\n\n", store, sentence)
+	if s.notes == nil {
+		s.notes = map[string][]string{}
+	}
+	s.notes[store] = append(s.notes[store], sentence)
 }
 
 func words(list string) []string {
@@ -39,91 +65,109 @@ func words(list string) []string {
 
 func chosen(list, name string) bool { return list == "" || slices.Contains(words(list), name) }
 
-// workloadsOn returns the names of the chosen workloads that run on a store.
-func (s *suite) workloadsOn(st store) []string {
-	var names []string
-	for _, tr := range st.trials {
-		names = append(names, tr.name)
-	}
-	if st.name == "redis" {
-		names = append(names, slices.Sorted(maps.Keys(atScale))...)
-	}
-	return slices.DeleteFunc(names, func(name string) bool { return !chosen(s.stores, st.name) || !chosen(s.workloads, name) })
+// runs reports whether a workload without peers was chosen for a store.
+func (s *suite) runs(store, workload string) bool {
+	return chosen(s.stores, store) && chosen(s.workloads, workload) && slices.Contains(alone[workload], store)
+}
+
+// comparedOn returns the chosen workloads that run beside a store's peers.
+func (s *suite) comparedOn(st store) []workload {
+	return slices.DeleteFunc(slices.Clone(compared), func(w workload) bool {
+		_, byDefault := st.targets[w.name]
+		asked := s.workloads != "" && st.others != nil
+		return !chosen(s.stores, st.name) || !chosen(s.workloads, w.name) || !byDefault && !asked
+	})
 }
 
 func (s *suite) check() error {
 	var known []string
 	for _, st := range stores {
-		if names := s.workloadsOn(st); len(names) > 0 {
-			known = append(append(known, st.name), names...)
+		for _, w := range s.comparedOn(st) {
+			known = append(known, st.name, w.name)
+		}
+	}
+	for name, on := range alone {
+		for _, store := range on {
+			if s.runs(store, name) {
+				known = append(known, store, name)
+			}
 		}
 	}
 	for _, name := range words(s.stores + "," + s.workloads) {
 		if !slices.Contains(known, name) {
-			return fmt.Errorf("nothing to run for %q; `go doc` lists the stores and workloads, of which only solo, wide and hot run off Redis", name)
+			return fmt.Errorf("nothing to run for %q; `go doc` lists the stores and their workloads", name)
 		}
 	}
-	if s.repeats < 1 || s.duration <= 0 || s.hold <= 0 {
-		return fmt.Errorf("-repeats %d, -duration %v and -hold %v must all be above zero", s.repeats, s.duration, s.hold)
+	if s.repeats < 1 || s.shrink < 1 || s.duration <= 0 || s.hold <= 0 {
+		return fmt.Errorf("-repeats %d, -shrink %d, -duration %v and -hold %v must all be above zero", s.repeats, s.shrink, s.duration, s.hold)
 	}
 	return nil
 }
 
-func (s *suite) run(t testing.TB) {
-	if err := s.check(); err != nil {
-		t.Fatal(err)
-	}
-	_, _ = fmt.Fprintf(s.out, "%s, %s/%s, %d cores shared by clients and server. Medians of %d runs of %v, ± half their range.\n\n",
+func (s *suite) setting() string {
+	return fmt.Sprintf("%s, %s/%s, %d cores shared by clients and server. Medians of %d runs of %v, ± half their range.",
 		runtime.Version(), runtime.GOOS, runtime.GOARCH, runtime.NumCPU(), s.repeats, s.duration)
+}
+
+// run gives each part to step, so that one that fails does not end the others.
+func (s *suite) run(step func(name string, part func(testing.TB))) {
+	_, _ = fmt.Fprintf(s.out, "%s\n\n", s.setting())
 	for _, st := range stores {
-		if len(s.workloadsOn(st)) > 0 {
-			s.runStore(t, st)
+		if len(s.comparedOn(st)) > 0 {
+			step(st.name, func(t testing.TB) { s.compare(t, st) })
+		}
+	}
+	for _, st := range stores {
+		if s.runs(st.name, "waiters") {
+			step(st.name+" waiters", func(t testing.TB) { s.waiters(t, st) })
+		}
+	}
+	if slices.ContainsFunc(stores, func(st store) bool { return s.runs(st.name, "shared") }) {
+		step("shared", s.shared)
+	}
+	onRedis := func(part func(testing.TB, endpoint)) func(testing.TB) {
+		return func(t testing.TB) { part(t, endpointOf(redisserver.Start(t))) }
+	}
+	for _, one := range []struct {
+		name string
+		part func(testing.TB)
+	}{
+		{"held", onRedis(s.holdMany)}, {"queue", onRedis(s.queueMany)}, {"command", onRedis(s.runCommand)},
+		{"rush", s.rush}, {"killed", s.killLargeClient}, {"leader", func(t testing.TB) { onKubernetes(s, t) }},
+	} {
+		if slices.ContainsFunc(alone[one.name], func(store string) bool { return s.runs(store, one.name) }) {
+			step(one.name, one.part)
 		}
 	}
 	writeVerdicts(s.out, s.verdicts)
 }
 
-func (s *suite) runStore(t testing.TB, st store) {
+// compare runs baton and its peers on one server.
+func (s *suite) compare(t testing.TB, st store) {
 	server := st.start(t)
-	defer server.Nodes[0].Kill() // so that it takes nothing from the next store
-	direct := endpoint{addr: server.Addrs[0], url: server.URL(), pid: server.Nodes[0].PID()}
-
 	// Whoever ran first would pay for cold caches, and for a JVM's compiler.
 	for _, c := range st.contenders(wide) {
-		if _, err := measure(c, direct, wide, s.duration/2); err != nil {
+		if _, err := measure(c, endpointOf(server), wide, s.duration/2); err != nil {
 			t.Fatalf("%s: warming up with %s: %v", st.name, c.name, err)
 		}
 	}
-	for _, tr := range st.trials {
-		if !chosen(s.workloads, tr.name) {
-			continue
+	for _, w := range s.comparedOn(st) {
+		at := endpointOf(server)
+		if w.delay > 0 {
+			at.addr = delayReplies(t, at.addr, w.delay)
+			at.url = server.URLFor([]string{at.addr})
 		}
-		at := direct
-		if tr.delay > 0 {
-			at = behindDelay(t, server, tr.delay)
-		}
-		r := result{store: st.name, workload: tr.workload}
-		for _, c := range st.contenders(tr.workload) {
+		r := result{store: st.name, workload: w}
+		for _, c := range st.contenders(w) {
 			r.series = append(r.series, series{contender: c})
 		}
 		s.takeTurns(t, r, at)
 		r.write(s.out)
 		s.results = append(s.results, r)
-		for _, target := range tr.targets {
+		for _, target := range st.targets[w.name] {
 			s.verdicts = append(s.verdicts, r.judge(target))
 		}
 	}
-	for _, name := range s.workloadsOn(st) {
-		if run := atScale[name]; run != nil {
-			run(s, t, direct)
-		}
-	}
-}
-
-func behindDelay(t testing.TB, server *testserver.Store, delay time.Duration) endpoint {
-	link := testserver.NewLink(t, server)
-	link.Delay(0, delay) // one way, since a timer can be a millisecond late
-	return endpoint{addr: link.Addr(server.Addrs[0]), url: link.URL(), pid: server.Nodes[0].PID()}
 }
 
 // takeTurns runs each contender once in every round, beginning one later each
@@ -140,11 +184,11 @@ func (s *suite) takeTurns(t testing.TB, r result, at endpoint) {
 func (s *suite) sample(t testing.TB, to *series, r result, at endpoint) {
 	defer s.profile(t, fmt.Sprintf("%s %s %d", r.title(), to.name, len(to.samples)+1))()
 	one, err := measure(to.contender, at, r.workload, s.duration)
-	if err == nil && to.role == subject {
-		err = one.failure
-	}
 	if err != nil {
 		t.Fatalf("%s: %s: %v", r.title(), to.name, err)
+	}
+	if to.role == subject && one.failures > 0 {
+		t.Errorf("%s: baton failed %d times: %v", r.title(), one.failures, one.failure)
 	}
 	to.samples = append(to.samples, one)
 }
