@@ -19,3 +19,4 @@ issues:
   max-same-issues: 0
 run:
   allow-serial-runners: true
+  build-tags: [clientgo]

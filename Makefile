@@ -5,15 +5,16 @@ PLAIN := -race=false -d=checkptr=0
 RACE := -race -gcflags='modernc.org/sqlite/lib=$(PLAIN)' -gcflags='modernc.org/libc=$(PLAIN)'
 # Most tests sleep through leases, so more of them run at once than there are cores.
 # Packages take turns: one that fills the cores would make another's short leases lapse.
-GOTEST := go test $(RACE) -p 1 -parallel 16 -timeout 30m $(TESTFLAGS)
+GOTEST := go test $(RACE) -vet=off -p 1 -parallel 16 -timeout 30m $(TESTFLAGS)
 
 .PHONY: test demo servers lint bench test-matrix dist apicheck chaos soak
 
-# Peers and routers have modules of their own, to stay out of go.mod.
-MODULES := . bench examples/routers
+# Fault tools, peers and frameworks have modules of their own, to stay out of go.mod.
+MODULES := . $(dir $(wildcard */go.mod examples/*/go.mod contrib/*/go.mod))
 
+# go list compiles on all cores first, which -p 1 would not.
 test: servers
-	for m in $(MODULES); do (cd $$m && $(GOTEST) ./...) || exit; done
+	for m in $(MODULES); do (cd $$m && go list $(RACE) -export -test ./... >/dev/null && $(GOTEST) ./...) || exit; done
 
 # Three shops under load, unprotected and then protected. STORE=url keeps the locks there.
 demo:
@@ -29,14 +30,14 @@ lint:
 
 # baton beside its peers. bench/doc.go lists the FLAGS.
 bench: servers
-	cd bench && go test -run '^$$' -bench Peers -benchtime 1x -timeout 60m $(FLAGS)
+	cd bench && go test -tags clientgo -run '^$$' -bench Peers -benchtime 1x -timeout 60m $(FLAGS)
 
 # Workers under faults, and under steady load. STORE is a list such as redis,etcd.
 STORE ?= all
 SEED ?= 1
 DURATION ?= 5m
 FAULTS ?= 1
-CHAOS := go test ./internal/chaos -v -count 1 -timeout 0 -store $(STORE) -seed $(SEED) -duration $(DURATION)
+CHAOS := cd test && go test ./chaos -v -count 1 -timeout 0 -store $(STORE) -seed $(SEED) -duration $(DURATION)
 
 chaos: servers
 	$(CHAOS) -run TestChaos -faults $(FAULTS)
@@ -44,9 +45,9 @@ chaos: servers
 soak: servers
 	$(CHAOS) -run TestSoak
 
-# The conformance suite on newer servers than Debian's. Needs micromamba.
+# The conformance suite on the oldest and newest servers. Needs micromamba.
 test-matrix:
-	scripts/test-matrix.sh
+	scripts/test-matrix.sh '$(ONLY)' $(GOTEST)
 
 # Archives for Linux, macOS and Windows, with checksums, in dist/.
 dist:

@@ -1,7 +1,24 @@
 #!/usr/bin/env bash
 # Installs the servers and foreign clients that the tests need and this machine lacks.
 set -euo pipefail
+cd "$(dirname "$0")/.."
 PATH=$PATH:/usr/sbin
+
+# Debian has neither of these servers. They go to .tools/, under the first package's name.
+conda() { # the tests that need them, a program, conda-forge packages
+	local prefix=$PWD/.tools/${3%%=*}
+	if [[ -x $prefix/bin/$2 ]]; then
+		return
+	elif command -v micromamba >/dev/null; then
+		echo "Installing from conda-forge, in .tools/: ${*:3}"
+		micromamba create -q -y -p "$prefix" --override-channels -c conda-forge "${@:3}"
+	else
+		echo "The $1 tests are left out: they need $2. Put micromamba on the PATH, and make test installs it." >&2
+		[[ -z ${CI-} ]] || exit 1
+	fi
+}
+conda Kubernetes kube-apiserver kubernetes-server=1.34.3 kubernetes-client
+conda S3 minio minio-server
 
 missing=()
 need() { # Debian package, then a command that succeeds if it is there
