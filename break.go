@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 
 	"github.com/baton/baton/driver"
 )
@@ -16,7 +15,7 @@ import (
 // A broken holder learns of it at its next renewal or at Unlock, and may overlap
 // its successor until then.
 func (l *Locker) Break(ctx context.Context, name string) error {
-	_, err := l.breakClaims(ctx, name, func(ctx context.Context) ([]driver.Entry, error) { return l.holding(ctx, name) })
+	_, err := l.breakClaims(ctx, name, 0)
 	return err
 }
 
@@ -29,22 +28,23 @@ func (l *Locker) BreakToken(ctx context.Context, name string, token int64) (remo
 	if token <= 0 {
 		return false, fmt.Errorf("baton: %w token %d: it must be above zero", ErrInvalid, token)
 	}
-	return l.breakClaims(ctx, name, func(ctx context.Context) ([]driver.Entry, error) {
-		entries, err := l.holding(ctx, name)
-		return slices.DeleteFunc(entries, func(e driver.Entry) bool { return e.Token != token }), err
-	})
+	return l.breakClaims(ctx, name, token)
 }
 
-func (l *Locker) breakClaims(ctx context.Context, name string, find func(context.Context) ([]driver.Entry, error)) (bool, error) {
+// breakClaims removes the holder with a token, or all if that is zero.
+func (l *Locker) breakClaims(ctx context.Context, name string, token int64) (bool, error) {
 	if err := checkName(name); err != nil {
 		return false, err
 	}
 	removed, err := callStore(ctx, l, func(ctx context.Context) (removed bool, err error) {
-		entries, err := find(ctx)
+		entries, err := l.holding(ctx, name)
 		if err != nil {
 			return false, err
 		}
 		for _, e := range entries {
+			if token != 0 && e.Token != token {
+				continue
+			}
 			if ctx.Err() != nil {
 				return removed, ctx.Err()
 			}
