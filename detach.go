@@ -174,7 +174,7 @@ func (c *claim) confirmHold(ctx context.Context, call func(context.Context, driv
 				return lease{}, errNotThere
 			}
 			var l lease
-			if l, err = newLease(sent, st.Lease, c.settings); err != nil || left(l.until(), time.Now()) > 0 {
+			if l, err = newLease(sent, st.Lease, c.settings); err != nil || storekit.Left(l.until(), time.Now()) > 0 {
 				return l, err
 			}
 			err = unavailable(errSlow)

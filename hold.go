@@ -52,7 +52,7 @@ func (c *claim) dueLocked(now time.Time) time.Time {
 
 // sleepFor is the time to t, or to the end of the hold if that comes first.
 func (c *claim) sleepFor(t, now time.Time) time.Duration {
-	return min(left(t, now), left(c.until(), now))
+	return min(storekit.Left(t, now), storekit.Left(c.until(), now))
 }
 
 // expiry returns the loss that the clock shows, or nil.
@@ -60,7 +60,7 @@ func (c *claim) expiry(now time.Time) error {
 	switch err := c.overstayed(now); {
 	case err != nil:
 		return err
-	case left(c.lease.until(), now) > 0:
+	case storekit.Left(c.lease.until(), now) > 0:
 		return nil
 	case c.failure != nil:
 		return fmt.Errorf("%w: the lease could not be renewed in time: %w", ErrLost, storekit.Cause(c.failure))
@@ -69,7 +69,7 @@ func (c *claim) expiry(now time.Time) error {
 }
 
 func (c *claim) overstayed(now time.Time) error {
-	if c.maxHold > 0 && left(c.granted.Add(c.maxHold), now) <= 0 {
+	if c.maxHold > 0 && storekit.Left(c.granted.Add(c.maxHold), now) <= 0 {
 		return fmt.Errorf("%w: held for longer than its MaxHold of %v", ErrLost, c.maxHold)
 	}
 	return nil
@@ -100,7 +100,7 @@ func (c *claim) tick() {
 	now := time.Now()
 	next := c.dueLocked(now)
 	c.doubted = false
-	due := left(next, now) <= 0
+	due := storekit.Left(next, now) <= 0
 	if due {
 		next = now.Add(c.lease.length / 8)
 	}

@@ -4,6 +4,7 @@ import (
 	"time"
 
 	"github.com/baton/baton/driver"
+	"github.com/baton/baton/internal/storekit"
 )
 
 // An inbox is what other goroutines tell a claim's waiter. It is guarded by
@@ -22,12 +23,7 @@ type answer struct {
 	err error
 }
 
-func (in *inbox) signal() {
-	select {
-	case in.wake <- struct{}{}:
-	default:
-	}
-}
+func (in *inbox) signal() { storekit.Signal(in.wake) }
 
 // startRequest sends the claim's Enqueue or Renew, and returns at once.
 func (c *claim) startRequest() {

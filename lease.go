@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"time"
+
+	"github.com/baton/baton/internal/storekit"
 )
 
 // A lease is what the store last confirmed about a claim's life.
@@ -38,13 +40,7 @@ func (l lease) due() time.Time { return l.sent.Add(l.length / 3) }
 
 // fresh reports whether a grant that comes without a new lease leaves enough
 // time for the next renewal.
-func (l lease) fresh(now time.Time) bool { return left(l.sent.Add(l.length/2), now) > 0 }
-
-// left is the time to t by the monotonic or the wall clock, whichever says less:
-// the first stops while a machine sleeps, and the second can be set back.
-func left(t, now time.Time) time.Duration {
-	return min(t.Sub(now), t.Round(0).Sub(now.Round(0)))
-}
+func (l lease) fresh(now time.Time) bool { return storekit.Left(l.sent.Add(l.length/2), now) > 0 }
 
 // backoff is the pause after the nth failure in a row, counted from zero.
 func backoff(n int, ttl time.Duration) time.Duration {

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/baton/baton/driver"
+	"github.com/baton/baton/internal/storekit"
 )
 
 const (
@@ -143,10 +144,7 @@ func (l *Locker) begin() { l.work.Add(1) }
 
 func (l *Locker) finish() {
 	if l.work.Add(-1) == 0 && l.closed() {
-		select {
-		case l.idle <- struct{}{}:
-		default:
-		}
+		storekit.Signal(l.idle)
 	}
 }
 

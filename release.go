@@ -87,9 +87,7 @@ func (c *claim) retryRemove(keep time.Time, err error) {
 	lapsed := time.Now().Add(c.ttl + callTimeout(c.ttl))
 	for n := 0; err != nil && !storekit.IsFinal(err) && time.Now().Before(lapsed); n++ {
 		c.warn("release failed; retrying", err)
-		select {
-		case <-time.After(backoff(n, c.ttl)):
-		case <-c.locker.calls.Done():
+		if !storekit.Pause(c.locker.calls, backoff(n, c.ttl)) {
 			return
 		}
 		err = c.remove(keep, false) // after an unknown outcome, "gone" proves nothing

@@ -126,7 +126,7 @@ func (w *waiter) queue(c *claim) error {
 			if st.Ahead != "" { // or the earlier answer stands
 				w.locker.successors.set(c, st.Ahead)
 			}
-			if due := left(c.lease.due(), time.Now()); pause <= 0 || pause > due {
+			if due := storekit.Left(c.lease.due(), time.Now()); pause <= 0 || pause > due {
 				pause = due
 			}
 		}
@@ -205,7 +205,7 @@ func (w *waiter) confirm(c *claim, sent time.Time, st driver.Status) (_ driver.S
 	default: // it lapsed, and a late copy of its Enqueue put it back
 		return driver.Gone, nil
 	}
-	if c.lease, err = newLease(sent, st.Lease, w.settings); err == nil && left(c.lease.until(), time.Now()) <= 0 {
+	if c.lease, err = newLease(sent, st.Lease, w.settings); err == nil && storekit.Left(c.lease.until(), time.Now()) <= 0 {
 		err = errSlow
 	}
 	return st.State, err

@@ -103,10 +103,7 @@ func (s *pollers) join(l *Locker, name string) (*poller, <-chan struct{}) {
 		s.byName[name] = p
 		go s.run(ctx, l, p)
 	} else {
-		select {
-		case p.joined <- struct{}{}:
-		default:
-		}
+		storekit.Signal(p.joined)
 	}
 	p.watchers++
 	return p, p.upcoming

@@ -13,6 +13,7 @@ import (
 
 	"github.com/baton/baton"
 	"github.com/baton/baton/cmd/baton/internal/watchdog"
+	"github.com/baton/baton/internal/storekit"
 )
 
 // reconnectPause is the time between attempts to reach a store that is not up yet.
@@ -141,10 +142,8 @@ func (r *runner) connect(ctx context.Context) error {
 	ctx, cancel := context.WithDeadline(ctx, began.Add(r.wait))
 	defer cancel()
 	for errors.Is(err, baton.ErrUnavailable) {
-		select {
-		case <-ctx.Done():
+		if !storekit.Pause(ctx, reconnectPause) {
 			return err
-		case <-time.After(reconnectPause):
 		}
 		if next := r.open(ctx); next == nil || ctx.Err() == nil {
 			err = next

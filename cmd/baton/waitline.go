@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/baton/baton"
+	"github.com/baton/baton/internal/storekit"
 	"golang.org/x/term"
 )
 
@@ -77,10 +78,8 @@ func (l *waitLine) repeat(ctx context.Context, first string) {
 
 // after describes the wait after a pause, unless it is over by then.
 func (l *waitLine) after(ctx context.Context, pause time.Duration, first string) (text string, waiting bool) {
-	select {
-	case <-ctx.Done():
+	if !storekit.Pause(ctx, pause) {
 		return "", false
-	case <-time.After(pause):
 	}
 	name, state := first, ": connecting to the store"
 	if p := l.place.Load(); p != nil {

@@ -29,7 +29,7 @@ func (s *Store) leaveLine(l *line) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	switch l.users--; {
-	case l.users > 0 || s.background.Err() != nil:
+	case l.users > 0 || s.workers.Life().Err() != nil:
 	case l.idle == nil:
 		l.idle = time.AfterFunc(lineLife, func() { s.dropLine(l) })
 	default:
@@ -45,21 +45,21 @@ func (s *Store) dropLine(l *line) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	switch {
-	case l.users > 0 || s.lines[l.name] != l || s.background.Err() != nil:
+	case l.users > 0 || s.lines[l.name] != l || s.workers.Life().Err() != nil:
 	case len(l.waiters) > 0:
 		l.idle.Reset(lineLife)
 	default:
 		delete(s.lines, l.name)
 		if r := l.latest; r != nil {
-			s.spawn(func() { s.remove(l.key, r) })
+			s.workers.Go(func(ctx context.Context) { s.remove(ctx, l.key, r) })
 		}
 	}
 }
 
 // remove ignores a failure, since a later sweep finds what is left.
-func (s *Store) remove(key string, r *record) {
+func (s *Store) remove(ctx context.Context, key string, r *record) {
 	if deleter, ok := s.backend.(Deleter); ok && r.removable(s.clock.now()) {
-		ctx, cancel := context.WithTimeout(s.background, backgroundTimeout)
+		ctx, cancel := context.WithTimeout(ctx, backgroundTimeout)
 		defer cancel()
 		_ = deleter.Delete(ctx, key, r.version)
 	}
@@ -77,13 +77,13 @@ func (s *Store) sweepIfDue() {
 		return
 	}
 	s.swept = time.Now()
-	s.spawn(func() {
-		ctx, cancel := context.WithTimeout(s.background, sweepInterval)
+	s.workers.Go(func(life context.Context) {
+		ctx, cancel := context.WithTimeout(life, sweepInterval)
 		defer cancel()
 		listed, _ := s.list(ctx, "") // the next sweep tries again
 		for _, stored := range listed {
 			if r, err := s.complete(ctx, stored); err == nil && ctx.Err() == nil {
-				s.remove(stored.Key, r)
+				s.remove(life, stored.Key, r)
 			}
 		}
 	})

@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/baton/baton/driver"
+	"github.com/baton/baton/internal/storekit"
 	"github.com/baton/baton/internal/storekit/queue"
 )
 
@@ -30,11 +31,7 @@ type Store struct {
 	poll              time.Duration
 	clock             storeClock
 
-	background context.Context // ends with Close
-	stop       context.CancelFunc
-
-	workersMu sync.Mutex // orders spawn and Close
-	workers   sync.WaitGroup
+	workers *storekit.Workers
 
 	mu    sync.Mutex
 	lines map[string]*line
@@ -49,7 +46,7 @@ func New(backend Backend, config Config) *Store {
 		poll: cmp.Or(max(config.Poll, 0), defaultPoll), lines: map[string]*line{},
 	}
 	s.maxQueue = min(s.maxBody, maxQueueSize)
-	s.background, s.stop = context.WithCancel(context.Background())
+	s.workers = storekit.NewWorkers()
 	return s
 }
 
@@ -130,27 +127,15 @@ func (s *Store) loadQueues(ctx context.Context, prefix string) ([]*record, error
 
 // Close implements [driver.Driver].
 func (s *Store) Close() error {
-	s.workersMu.Lock()
-	s.stop()
-	s.workersMu.Unlock()
+	s.workers.Stop()
 	s.mu.Lock()
+	defer s.mu.Unlock()
 	for _, l := range s.lines {
 		if l.idle != nil {
 			l.idle.Stop()
 		}
 	}
-	s.mu.Unlock()
-	s.workers.Wait()
 	return nil
-}
-
-// spawn runs work that ends with s.background, unless that has ended.
-func (s *Store) spawn(work func()) {
-	s.workersMu.Lock()
-	defer s.workersMu.Unlock()
-	if s.background.Err() == nil {
-		s.workers.Go(work)
-	}
 }
 
 // The calls of the Backend. Each takes in its reading of the clock.

@@ -38,10 +38,10 @@ func (l *line) track(c driver.Claim, p position) {
 	}
 	l.waiters[c.ID] = &waiter{notify: c.Notify, token: p.Token, lapse: p.lapse}
 	if l.stopLook == nil {
-		ctx, stop := context.WithCancel(l.store.background)
+		ctx, stop := context.WithCancel(l.store.workers.Life())
 		moved := make(chan struct{}, 1)
 		l.stopLook, l.moved = stop, moved
-		l.store.spawn(func() { l.look(ctx, moved) })
+		l.store.workers.Go(func(context.Context) { l.look(ctx, moved) })
 	}
 }
 
@@ -59,7 +59,7 @@ func (l *line) learn(r, known *record) {
 	l.mu.Lock()
 	if old := l.latest; old == known || r.version == "" || !old.after(r) {
 		if old != nil && (len(old.Claims) == 0 || len(r.Claims) == 0 || old.Claims[0].ID != r.Claims[0].ID) {
-			signal(l.moved)
+			storekit.Signal(l.moved)
 		}
 		l.latest, l.seenAt = r, time.Now()
 	}
@@ -104,14 +104,14 @@ func (l *line) look(ctx context.Context, moved chan struct{}) {
 	s, changed := l.store, make(chan struct{}, 1)
 	var watching atomic.Bool
 	if watcher, ok := s.backend.(Watcher); ok {
-		s.spawn(func() {
+		s.workers.Go(func(context.Context) {
 			for again := true; again; again = storekit.Pause(ctx, s.poll) {
 				_ = watcher.Watch(ctx, l.key, func() { // polling makes up for a failure
 					watching.Store(true)
-					signal(changed)
+					storekit.Signal(changed)
 				})
 				if watching.Swap(false) {
-					signal(changed)
+					storekit.Signal(changed)
 				}
 			}
 		})
@@ -132,7 +132,7 @@ func (l *line) look(ctx context.Context, moved chan struct{}) {
 			return
 		}
 		// Not under ctx: the end of a wait must not cost a connection.
-		bounded, cancel := context.WithTimeout(s.background, backgroundTimeout)
+		bounded, cancel := context.WithTimeout(s.workers.Life(), backgroundTimeout)
 		_, err := l.load(bounded) // the waiters' own requests report an outage
 		cancel()
 		if failed = err != nil; watching.Load() {
@@ -159,11 +159,4 @@ func (l *line) turnsAhead() (turns int) {
 		}
 	}
 	return 0
-}
-
-func signal(c chan<- struct{}) {
-	select {
-	case c <- struct{}{}:
-	default:
-	}
 }

@@ -15,6 +15,7 @@ import (
 
 	"github.com/baton/baton/driver"
 	"github.com/baton/baton/internal/engine/session"
+	"github.com/baton/baton/internal/storekit"
 )
 
 var gone = driver.Status{State: driver.Gone}
@@ -85,5 +86,5 @@ func (s *Store) renewDetached(ctx context.Context, c driver.Claim) (driver.Statu
 	case len(kvs) == 0 || clientv3.LeaseID(kvs[0].Lease) != id:
 		return gone, nil
 	}
-	return driver.Status{State: driver.Holding, Token: kvs[0].CreateRevision, Lease: min(c.TTL, session.Left(until, began))}, nil
+	return driver.Status{State: driver.Holding, Token: kvs[0].CreateRevision, Lease: min(c.TTL, storekit.Left(until, began))}, nil
 }

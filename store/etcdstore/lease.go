@@ -13,6 +13,7 @@ import (
 
 	"github.com/baton/baton/driver"
 	"github.com/baton/baton/internal/engine/session"
+	"github.com/baton/baton/internal/storekit"
 	"github.com/baton/baton/internal/storekit/batch"
 )
 
@@ -51,7 +52,7 @@ func seconds(d time.Duration) int64 { return int64((d-1)/time.Second) + 1 }
 func (l *leaseSession) Timeout() time.Duration { return l.timeout }
 
 func (l *leaseSession) Renew(ctx context.Context) (time.Time, error) {
-	if until := l.granted.Add(l.timeout); session.Left(until, time.Now()) > l.timeout/8*7 {
+	if until := l.granted.Add(l.timeout); storekit.Left(until, time.Now()) > l.timeout/8*7 {
 		return until, nil
 	}
 	until, _, err := l.store.keepAlive(ctx, l.id, l.timeout, l.store.prefix)

@@ -8,7 +8,6 @@ import (
 
 	"github.com/go-zookeeper/zk"
 
-	"github.com/baton/baton/internal/engine/session"
 	"github.com/baton/baton/internal/storekit"
 )
 
@@ -73,7 +72,7 @@ func (c *conn) Renew(ctx context.Context) (time.Time, error) {
 			return time.Time{}, err
 		}
 		until, timeout := s.provable(), c.Timeout()
-		if session.Left(until, began) < timeout*2/3 { // a beat was late
+		if storekit.Left(until, began) < timeout*2/3 { // a beat was late
 			storekit.Pause(ctx, beatPause(timeout)/8)
 			continue
 		}

@@ -118,7 +118,7 @@ func (p *Pool[S]) add(ctx context.Context, dc driver.Claim) (driver.Status, erro
 	if err != nil {
 		return c.failed(err)
 	}
-	return c.look(ctx, since, Left(until, began))
+	return c.look(ctx, since, storekit.Left(until, began))
 }
 
 // admit makes the claim the user of the session that the caller was.
@@ -190,7 +190,7 @@ func (c *claim[S]) renew(ctx context.Context, began time.Time, held bool) (drive
 			return c.failed(err)
 		}
 	}
-	return c.look(ctx, since, Left(until, began))
+	return c.look(ctx, since, storekit.Left(until, began))
 }
 
 // search looks for a claim whose Add was not answered.

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/baton/baton/driver"
+	"github.com/baton/baton/internal/storekit"
 )
 
 const (
@@ -24,12 +25,7 @@ const (
 	maxReapPause = 5 * time.Second
 )
 
-func (s *sharedSession[S]) wakeReaper() {
-	select {
-	case s.reaperWake <- struct{}{}:
-	default:
-	}
-}
+func (s *sharedSession[S]) wakeReaper() { storekit.Signal(s.reaperWake) }
 
 // runReaper is the session's one goroutine. It removes what must go, and closes
 // the session when it has no more use.

@@ -93,9 +93,3 @@ const (
 	Present            // and perhaps on this session
 	Elsewhere          // on another session
 )
-
-// Left is the time from now to t by the monotonic or the wall clock, whichever
-// says less, since the first stops while a machine sleeps.
-func Left(t, now time.Time) time.Duration {
-	return min(t.Sub(now), t.Round(0).Sub(now.Round(0)))
-}

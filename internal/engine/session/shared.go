@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/baton/baton/driver"
+	"github.com/baton/baton/internal/storekit"
 )
 
 // maxRoutine is how many joins and waiters' renewals a session has in flight.
@@ -59,8 +60,8 @@ func (s *sharedSession[S]) renew(ctx context.Context, began time.Time) (time.Tim
 	for {
 		s.pool.mu.Lock()
 		a := s.renewal
-		mine := a == nil || Left(a.sent.Add(length/8), began) <= 0 ||
-			a.finished() && (a.err != nil || Left(a.until, began) < length*2/3)
+		mine := a == nil || storekit.Left(a.sent.Add(length/8), began) <= 0 ||
+			a.finished() && (a.err != nil || storekit.Left(a.until, began) < length*2/3)
 		if mine {
 			a = newAttempt()
 			s.renewal = a
@@ -79,7 +80,7 @@ func (s *sharedSession[S]) renew(ctx context.Context, began time.Time) (time.Tim
 		if err := a.wait(ctx); err != nil {
 			return time.Time{}, err
 		}
-		if mine || Left(a.until, began) >= length*2/3 {
+		if mine || storekit.Left(a.until, began) >= length*2/3 {
 			return a.until, nil
 		}
 	}
@@ -133,7 +134,7 @@ func (s *sharedSession[S]) endIfExpired(err error) bool {
 	}
 	s.pool.mu.Lock()
 	defer s.pool.unlock()
-	if s.ctx.Err() == nil && Left(s.until, time.Now()) > 0 {
+	if s.ctx.Err() == nil && storekit.Left(s.until, time.Now()) > 0 {
 		// The store broke its word, so others may hold claims that it forgot.
 		s.cutShort = true
 		s.pool.startGraceLocked()

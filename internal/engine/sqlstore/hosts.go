@@ -115,13 +115,13 @@ func (s *Store) probeOthers(suspect *host) (ends []<-chan struct{}) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	for _, db := range s.config.Hosts {
-		if db == suspect.Database || suspect.chosen.Err() != nil || s.life.Err() != nil {
+		if db == suspect.Database || suspect.chosen.Err() != nil || s.workers.Life().Err() != nil {
 			continue
 		}
 		if h.probes[db] == nil {
 			ended := make(chan struct{})
 			h.probes[db] = ended
-			s.spawn(func(ctx context.Context) {
+			s.workers.Go(func(ctx context.Context) {
 				ctx, cancel := context.WithTimeout(ctx, backgroundTimeout)
 				defer cancel()
 				if writable(ctx, db) == nil && suspect.writes.Load() == writes && h.current.CompareAndSwap(suspect, newHost(db)) {

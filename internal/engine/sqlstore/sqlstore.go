@@ -56,10 +56,7 @@ type Store struct {
 	prepared  atomic.Bool
 	preparing chan struct{} // full while one caller prepares
 
-	life     context.Context
-	end      context.CancelFunc
-	spawning sync.Mutex
-	spawned  sync.WaitGroup
+	workers  *storekit.Workers
 	closeOwn func() error // nil if the connections are borrowed
 }
 
@@ -74,7 +71,7 @@ func New(config Config) *Store {
 	s.batcher.Key = (*call).key
 	s.hosts.init(config.Hosts)
 	s.waiters.init()
-	s.life, s.end = context.WithCancel(context.Background())
+	s.workers = storekit.NewWorkers()
 	return s
 }
 
@@ -148,23 +145,11 @@ func Own(s *Store, closeAll func() error) { s.closeOwn = sync.OnceValue(closeAll
 
 // Close stops the store's goroutines, and closes its connections if a URL opened them.
 func (s *Store) Close() error {
-	s.spawning.Lock()
-	s.end()
-	s.spawning.Unlock()
-	s.spawned.Wait()
+	s.workers.Stop()
 	if s.closeOwn != nil {
 		return s.closeOwn()
 	}
 	return nil
-}
-
-// spawn starts a goroutine that Close stops, unless the store is closed.
-func (s *Store) spawn(run func(context.Context)) {
-	s.spawning.Lock()
-	defer s.spawning.Unlock()
-	if s.life.Err() == nil {
-		s.spawned.Go(func() { run(s.life) })
-	}
 }
 
 // Prepare checks the tables and makes them if they are missing. Once it has
@@ -199,7 +184,7 @@ func Prepare(ctx context.Context, s *Store) error {
 	// A short-lived process does its share here. A role that may only read
 	// cannot, and can still list.
 	_, _ = s.sweep(ctx)
-	s.spawn(s.keepSweeping)
+	s.workers.Go(s.keepSweeping)
 	s.prepared.Store(true)
 	return nil
 }

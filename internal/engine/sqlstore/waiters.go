@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/baton/baton/driver"
+	"github.com/baton/baton/internal/storekit"
 	"github.com/baton/baton/internal/storekit/queue"
 )
 
@@ -112,9 +113,9 @@ func (s *Store) await(id string, token int64, r *result) {
 	}
 	w.mu.Unlock()
 	w.start.Do(func() {
-		s.spawn(s.keepPolling)
+		s.workers.Go(s.keepPolling)
 		if _, can := s.config.Hosts[0].(Notifier); can {
-			s.spawn(s.keepListening)
+			s.workers.Go(s.keepListening)
 		}
 	})
 }
@@ -201,9 +202,4 @@ func (l *line) turns(v *view, r *result) (wakes []Wake, first *waiter) {
 	return wakes, first
 }
 
-func (w *waiters) hurry() {
-	select {
-	case w.sooner <- struct{}{}:
-	default:
-	}
-}
+func (w *waiters) hurry() { storekit.Signal(w.sooner) }

@@ -17,6 +17,7 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/baton/baton/driver"
+	"github.com/baton/baton/internal/storekit"
 )
 
 // AnyReplica asks for half of the primary's replicas, rounded up.
@@ -346,9 +347,7 @@ func (c *Conn) route(ctx context.Context, key string, r *request) (reply Reply, 
 		case r.script != nil && redis.HasErrorPrefix(err, "NOSCRIPT"):
 			r.args[0], r.args[1] = "eval", r.script.source
 		case redis.IsTryAgainError(err):
-			select {
-			case <-time.After(time.Millisecond << hop):
-			case <-ctx.Done():
+			if !storekit.Pause(ctx, time.Millisecond<<hop) {
 				return Reply{}, err
 			}
 		case errors.Is(err, errNewReplica):

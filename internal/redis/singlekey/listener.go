@@ -10,6 +10,7 @@ import (
 
 	"github.com/baton/baton/driver"
 	"github.com/baton/baton/internal/redis/redisconn"
+	"github.com/baton/baton/internal/storekit"
 )
 
 const (
@@ -97,10 +98,7 @@ func (l *listener) topicLocked(node *redis.Client, channel string) *topic {
 	}
 	if f.topics[channel] == nil {
 		f.topics[channel] = new(topic)
-		select {
-		case f.added <- struct{}{}:
-		default:
-		}
+		storekit.Signal(f.added)
 	}
 	return f.topics[channel]
 }
@@ -124,10 +122,7 @@ func (l *listener) run(node *redis.Client, f *feed) {
 	}
 	l.mu.Unlock()
 	hint(waiters)
-	select { // waiters poll meanwhile, without a new connection each time
-	case <-time.After(longestPause):
-	case <-l.alive.Done():
-	}
+	storekit.Pause(l.alive, longestPause) // waiters poll meanwhile, without a new connection each time
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	delete(l.feeds, node)
