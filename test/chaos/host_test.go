@@ -141,7 +141,7 @@ func (h *host) send(o worker.Order) {
 // linger keeps the worker in the holds that it has or gets for so long.
 func (h *host) linger(d time.Duration) { h.send(worker.Order{Linger: now() + d}) }
 
-func (h *host) signal(sig syscall.Signal) { _ = h.cmd.Process.Signal(sig) }
+func (h *host) signal(sig syscall.Signal) { _ = testserver.Signal(h.cmd.Process, sig) }
 
 func (h *host) kill() {
 	if h.cmd != nil {

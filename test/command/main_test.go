@@ -90,7 +90,9 @@ func (h *host) launch(cmd *exec.Cmd) *process {
 	}()
 	h.t.Cleanup(func() {
 		_ = cmd.Process.Kill()
-		p.wait()
+		if code := p.wait(); h.t.Failed() {
+			h.t.Logf("%.200q: exit code %d\nstdout: %.500s\nstderr: %.500s", cmd.Args[1:], code, &p.stdout, &p.stderr)
+		}
 	})
 	return p
 }
@@ -105,7 +107,7 @@ type process struct {
 
 func (p *process) signal(sig syscall.Signal) {
 	p.t.Helper()
-	if err := p.cmd.Process.Signal(sig); err != nil {
+	if err := testserver.Signal(p.cmd.Process, sig); err != nil {
 		p.t.Fatalf("%v: %v\n%s", sig, err, &p.stderr)
 	}
 }

@@ -11,6 +11,7 @@ import (
 
 	_ "modernc.org/sqlite"
 
+	"github.com/baton/baton/internal/testing/testserver"
 	"github.com/baton/baton/sqlguard"
 )
 
@@ -18,7 +19,7 @@ func pausedHolder(t *testing.T, s *site) {
 	db := filepath.Join(t.TempDir(), "resource.db")
 	first, second := s.child(t), s.client(t)
 	first.do("lock", "ok")
-	check(t, first.Process.Signal(syscall.SIGSTOP))
+	check(t, testserver.Signal(first.Process, syscall.SIGSTOP))
 	lock := second.lock(endless)
 	check(t, fencedWrite(t.Context(), db, t.Name(), lock.Token()))
 	check(t, first.Process.Signal(syscall.SIGCONT))

@@ -135,8 +135,13 @@ func (p *Process) Kill() {
 	}
 }
 
-// Pause freezes the server; its connections stay open.
-func (p *Process) Pause() { p.Signal(syscall.SIGSTOP) }
+// Pause freezes the server, and waits until it stands still. Its connections stay open.
+func (p *Process) Pause() {
+	p.Signal(syscall.SIGSTOP)
+	for _, pid := range append(children(p.PID()), p.PID()) {
+		awaitStop(pid)
+	}
+}
 
 // Resume undoes Pause.
 func (p *Process) Resume() { p.Signal(syscall.SIGCONT) }
