@@ -139,12 +139,27 @@ func readsLittle(t *testing.T, s *testserver.Store) {
 	pool := newPool(t, sqltest.With(s.URL(), "pool_max_conns=1&default_query_exec_mode=simple_protocol"), nil)
 	d := pgstore.New(pool)
 	defer func() { _ = d.Close() }()
-	sqltest.ReadsLittleOfACrowd(t, s, d, func() (rows int) {
+	read := func() (rows int) {
 		_, err := pool.Exec(t.Context(), "SELECT pg_stat_force_next_flush()")
 		if err := errors.Join(err, pool.QueryRow(t.Context(), `SELECT (seq_tup_read + (SELECT sum(idx_tup_read) FROM pg_stat_user_indexes
 			WHERE relname = 'baton_claims'))::int FROM pg_stat_user_tables WHERE relname = 'baton_claims'`).Scan(&rows)); err != nil {
 			t.Fatal(err)
 		}
 		return rows
-	})
+	}
+	sqltest.ReadsLittleOfACrowd(t, s, d, read)
+
+	// A sweep reads the whole table, but the poll after it does not read the whole queue.
+	sqltest.Enqueue(t, d, "sale", time.Hour, driver.Waiting)
+	for swept, before, timeout := false, read(), time.Now().Add(time.Minute); time.Now().Before(timeout); time.Sleep(10 * time.Millisecond) {
+		cost := read() - before
+		if swept && cost >= 1000 {
+			t.Errorf("the poll after a sweep read %d", cost)
+		}
+		if swept && cost > 0 {
+			return
+		}
+		swept, before = swept || cost >= 4000, before+cost
+	}
+	t.Error("there was no sweep with a poll after it")
 }

@@ -13,9 +13,19 @@ const sweepEvery = 10 * time.Second
 
 func (s *Store) keepSweeping(ctx context.Context) {
 	for storekit.Pause(ctx, sweepEvery) {
-		s.crowds.Clear()
+		s.forgetCrowds()
 		for more := true; more; {
 			more, _ = s.sweep(ctx) // the next round tries again
+		}
+	}
+}
+
+// forgetCrowds keeps only the names that are polled. To find such a queue long
+// again, PostgreSQL may read all its index entries.
+func (s *Store) forgetCrowds() {
+	for key := range s.crowds.Range {
+		if name, _ := key.(string); !s.waiters.waitsFor(name) {
+			s.crowds.Delete(name)
 		}
 	}
 }
