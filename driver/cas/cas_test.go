@@ -2,6 +2,7 @@ package cas_test
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"math/rand/v2"
@@ -189,6 +190,42 @@ func TestALeaseIsNotReckonedFromAClockThatHasJumped(t *testing.T) {
 	})
 }
 
+// leaseEnd returns when the stored claim with a token lapses, on the clients' clock.
+func (s *shelf) leaseEnd(token int64) (end time.Time, err error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, stored := range s.records {
+		var r struct{ Claims []struct{ T, E int64 } }
+		if err := json.Unmarshal(stored.Body, &r); err != nil {
+			return end, err
+		}
+		for _, c := range r.Claims {
+			if c.T == token {
+				end = time.UnixMicro(c.E).Add(-s.offset)
+			}
+		}
+	}
+	return end, nil
+}
+
+// unlock checks that a lock that says it is held has a live claim, and that Unlock
+// then reports a loss only if the lease ran out while the release was on its way.
+func (s *shelf) unlock(ctx context.Context, lock *baton.Lock) error {
+	end, err := s.leaseEnd(lock.Token())
+	if err != nil {
+		return err
+	}
+	began, held := time.Now(), lock.Err() == nil
+	switch err := lock.Unlock(ctx); {
+	case !held:
+	case !end.After(began):
+		return fmt.Errorf("token %d was held without a live claim", lock.Token())
+	case err != nil && (!errors.Is(err, baton.ErrLost) || time.Now().Before(end)):
+		return fmt.Errorf("with %v of the lease left: %w", time.Until(end), err)
+	}
+	return nil
+}
+
 func TestLostRepliesAndDelayedWritesKeepExclusionAndTokens(t *testing.T) {
 	for seed := range uint64(5) {
 		bubble(t, func(t *testing.T, s *shelf) {
@@ -235,8 +272,7 @@ func TestLostRepliesAndDelayedWritesKeepExclusionAndTokens(t *testing.T) {
 							}
 							mu.Unlock()
 							time.Sleep(random(5 * time.Second))
-							held := lock.Err() == nil
-							if err := lock.Unlock(t.Context()); held && err != nil {
+							if err := s.unlock(t.Context(), lock); err != nil {
 								t.Errorf("seed %d: %v", seed, err)
 							}
 						}
