@@ -196,7 +196,8 @@ func TestCheckerCatchesPlantedBugs(t *testing.T) {
 			d.hostFaults = slices.DeleteFunc(d.hostFaults, func(f hostFault) bool { return f.name != plant.fault })
 			d.serverFaults = slices.DeleteFunc([]serverFault{breakLocks.serverFault}, func(f serverFault) bool { return f.name != plant.fault })
 			r := startRun(t, d, worker.Job{Bug: plant.bug, Names: 3, Rest: 40 * time.Millisecond})
-			r.eager = true
+			// An overlap needs a rival that can reach the store just when the victim cannot.
+			r.eager, r.spared = true, len(r.hosts)-1
 			if plant.broken == recovery {
 				r.promises.resumes = 2 * lease
 			}

@@ -47,6 +47,8 @@ type run struct {
 	newcomers sync.RWMutex
 	// eager makes holders stay for every fault, and shortens the rests.
 	eager bool
+	// spared is how many hosts get no faults of their own.
+	spared int
 }
 
 func startRun(t *testing.T, d deployment, j worker.Job) *run {

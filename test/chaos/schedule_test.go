@@ -58,7 +58,7 @@ func (r *run) injectUntil(enough func() bool) {
 		stop()
 		return nil
 	})
-	for i, h := range r.hosts {
+	for i, h := range r.hosts[r.spared:] {
 		lanes.Go(func() error {
 			for fault, d := range schedule(r, i+1, r.hostFaults) {
 				if !sleep(ctx, d.rest) {
