@@ -151,15 +151,14 @@ func readsLittle(t *testing.T, s *testserver.Store) {
 
 	// A sweep reads the whole table, but the poll after it does not read the whole queue.
 	sqltest.Enqueue(t, d, "sale", time.Hour, driver.Waiting)
-	for swept, before, timeout := false, read(), time.Now().Add(time.Minute); time.Now().Before(timeout); time.Sleep(10 * time.Millisecond) {
+	swept, before := false, read()
+	testserver.Eventually(t, "a poll follows a sweep", func() bool {
 		cost := read() - before
 		if swept && cost >= 1000 {
 			t.Errorf("the poll after a sweep read %d", cost)
 		}
-		if swept && cost > 0 {
-			return
-		}
+		polled := swept && cost > 0
 		swept, before = swept || cost >= 4000, before+cost
-	}
-	t.Error("there was no sweep with a poll after it")
+		return polled
+	})
 }
