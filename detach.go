@@ -36,7 +36,7 @@ func (k *Lock) Detach(ctx context.Context) (handle string, err error) {
 	if mover, ok := c.locker.driver.(driver.Mover); ok {
 		call = mover.Detach
 	}
-	_, err = c.confirmHold(ctx, call, c.check)
+	_, err = c.confirmHold(ctx, call, c.whileHeld)
 	if err = k.endDetach(err); err != nil {
 		return "", err
 	}
@@ -103,7 +103,7 @@ func (k *Lock) endDetach(failure error) error {
 // hold is gone, it fails with [ErrLost]. The handle stays good until the hold
 // is released or lapses, so it can be attached and detached many times. Those
 // who have it attached at once do not exclude each other, and any one's Unlock
-// releases it for all.
+// releases it for all, unless it was revoked: then it stays until all have stopped.
 //
 // The TTL, mode and owner are the handle's, whatever opts say. [MinHold] and
 // [MaxHold] count from the first grant, by the wall clock. An outage is retried
@@ -124,7 +124,8 @@ func (l *Locker) Attach(ctx context.Context, handle string, opts ...Option) (*Lo
 		return nil, err
 	}
 	c, began := newClaim(&request{settings: s, locker: l, ctx: ctx, name: h.Name}), time.Now()
-	c.id, c.token = h.ID, h.Token
+	c.id, c.token, c.attached = h.ID, h.Token, true
+	c.promised.Store(int64(s.minHold))
 	c.granted = began.Add(-max(0, began.Sub(time.UnixMilli(h.Granted))))
 	c.inherited.Store(true) // its first holder may have got it by a hand-off
 	c.emit(Event{Kind: EventAsked, Since: began})
@@ -152,41 +153,60 @@ func (c *claim) attach(ctx context.Context, began time.Time) (err error) {
 	if c.wait > 0 {
 		limit = min(limit, c.wait)
 	}
-	c.lease, err = c.confirmHold(ctx, call, func() error {
-		if time.Since(began) >= limit {
-			return errNoAnswer
-		}
-		return nil
+	c.lease, err = c.confirmHold(ctx, call, func(failure error, n int) (time.Duration, bool) {
+		return storekit.AskedPause(failure, backoff(n, c.ttl)), limit-time.Since(began) > storekit.AskedPause(failure, 0)
 	})
 	return err
 }
 
-// confirmHold repeats a kind of renewal until the store answers, ctx ends or,
-// after a failure, tooLate returns an error.
-func (c *claim) confirmHold(ctx context.Context, call func(context.Context, driver.Claim) (driver.Status, error), tooLate func() error) (lease, error) {
+// A retryRule gives the pause after the nth failure in a row, or false to give up.
+type retryRule func(failure error, n int) (time.Duration, bool)
+
+// whileHeld is the retryRule of a holder.
+func (c *claim) whileHeld(failure error, n int) (time.Duration, bool) {
+	held := c.check() == nil
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.lease.retryPause(failure, n, time.Now()), held
+}
+
+// confirmHold repeats a kind of renewal until the store answers, ctx ends or
+// the rule gives up.
+func (c *claim) confirmHold(ctx context.Context, call func(context.Context, driver.Claim) (driver.Status, error), retry retryRule) (lease, error) {
 	for failures := 0; ; failures++ {
 		sent := time.Now()
 		st, err := callStore(ctx, c.locker, func(context.Context) (driver.Status, error) {
 			return call(c.locker.deadlines.forCall(c.ttl), c.forDriver(true))
 		})
-		if err == nil {
-			if !c.stillHolds(st) {
-				return lease{}, errNotThere
-			}
+		c.locker.deadlines.note(sent)
+		switch c.locker.grace.note(st.Grace); {
+		case err != nil:
+		case !c.stillHolds(st):
+			return lease{}, errNotThere
+		case st.Grace != nil && !c.isHeld(): // the hold may have ended on a server that this one replaced
+			err = unavailable(st.Grace)
+		default:
 			var l lease
-			if l, err = newLease(sent, st.Lease, c.settings); err != nil || storekit.Left(l.until(), time.Now()) > 0 {
+			if l, err = newLease(sent, st, c.settings); err != nil || storekit.Left(l.until(), time.Now()) > 0 {
 				return l, err
 			}
 			err = unavailable(errSlow)
 		}
-		if storekit.IsFinal(err) || errors.Is(err, ErrClosed) || ctx.Err() != nil || tooLate() != nil {
+		pause, again := retry(err, failures)
+		if !again || storekit.IsFinal(err) || errors.Is(err, ErrClosed) || ctx.Err() != nil {
 			return lease{}, err
 		}
 		c.warn("request failed; retrying", err)
-		if !storekit.Pause(ctx, backoff(failures, c.ttl)) {
+		if !storekit.Pause(ctx, pause) {
 			return lease{}, fmt.Errorf("%w (%w)", contextError(ctx), err)
 		}
 	}
+}
+
+func (c *claim) isHeld() bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.held
 }
 
 func (c *claim) isDetaching() bool {

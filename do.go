@@ -7,6 +7,8 @@ import (
 	"slices"
 	"sync"
 	"time"
+
+	"github.com/baton/baton/internal/holds"
 )
 
 // Do takes the lock as [Locker.Lock] does, runs fn, and unlocks when fn returns
@@ -16,11 +18,11 @@ import (
 // renewed until fn returns, also after ctx has ended. If it was lost meanwhile,
 // Do joins [ErrLost] to fn's error: fn may still have taken effect.
 //
-// Locking the name with fn's context re-enters the hold. Goroutines that must
-// compete need [Disown].
+// Locking the name with fn's context re-enters the hold, and goroutines that do so
+// take turns. If fn leaves such a [Lock] locked, the hold goes on and Do reports it.
 func (l *Locker) Do(ctx context.Context, name string, fn func(context.Context) error, opts ...Option) error {
 	s := l.defaults.with(opts)
-	_, err := l.do(ctx, []string{name}, fn, s, s.wait)
+	_, err := l.do(ctx, []string{name}, fn, s, holds.WaitWithin(ctx, s.wait))
 	return err
 }
 
@@ -36,7 +38,7 @@ func (l *Locker) DoAll(ctx context.Context, names []string, fn func(context.Cont
 			return err
 		}
 	}
-	_, err := l.do(ctx, slices.Compact(slices.Sorted(slices.Values(names))), fn, s, s.wait)
+	_, err := l.do(ctx, slices.Compact(slices.Sorted(slices.Values(names))), fn, s, holds.WaitWithin(ctx, s.wait))
 	return err
 }
 
@@ -47,11 +49,14 @@ func (l *Locker) DoAll(ctx context.Context, names []string, fn func(context.Cont
 // stands again. If fn returns while it is the leader, Lead releases the lock and
 // returns fn's result. To shut down, end ctx and wait for Lead to return.
 func (l *Locker) Lead(ctx context.Context, name string, fn func(context.Context) error, opts ...Option) error {
-	s := l.defaults.with(opts)
+	s := l.defaults.with(append([]Option{func(s *settings) { s.standby = true }}, opts...))
 	for {
 		lost, err := l.do(ctx, []string{name}, fn, s, forever)
-		if !lost || carriedBy(ctx).anyLost() {
+		switch {
+		case !lost || carriedBy(ctx).anyLost():
 			return err
+		case ctx.Err() != nil:
+			return errors.Join(err, lockError(name, contextError(ctx)))
 		}
 	}
 }
@@ -72,6 +77,11 @@ func (l *Locker) do(ctx context.Context, names []string, fn func(context.Context
 			lost = errors.Is(unlockErr, ErrLost)
 			if !errors.Is(err, unlockErr) {
 				err = errors.Join(err, unlockErr)
+			}
+		}
+		for _, lock := range locks {
+			if lock.leftOpen() {
+				err = errors.Join(err, lockError(lock.claim.name, errLeftOpen))
 			}
 		}
 	}()

@@ -121,7 +121,7 @@ func TestLeadEndsWithItsContextOrAnOuterHold(t *testing.T) {
 			f.store.Lose("a")
 			cancel()
 			return nil
-		}), context.Canceled)
+		}), context.Canceled, baton.ErrLost)
 
 		outer := context.WithoutCancel(f.hold(f.locker, "b").Context())
 		f.is(f.locker.Lead(outer, "b", func(context.Context) error {
@@ -153,5 +153,17 @@ func TestDoAllDoesNotRetryAnOutageAfterItsWait(t *testing.T) {
 		if took := time.Since(f.began); took > 200*time.Millisecond {
 			f.Errorf("it took %v", took)
 		}
+	})
+}
+
+func TestLeadKeepsTheErrorOfALeaderThatIsLostWhileItDrains(t *testing.T) {
+	run(t, func(f *fixture) {
+		ctx, cancel := context.WithCancel(f.ctx)
+		err := f.locker.Lead(ctx, "x", func(context.Context) error {
+			cancel()
+			f.store.Lose("x")
+			return errNetwork
+		})
+		f.is(err, errNetwork, baton.ErrLost, context.Canceled)
 	})
 }

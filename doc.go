@@ -4,7 +4,8 @@
 // Import a store for its side effect, [Open] it, and run work under a lock with
 // [Locker.Do]. Each name has a first-in, first-out queue of claims in the store.
 // A claim has a lease, which is renewed for as long as its process lives, and a
-// token, which is greater than every earlier token of that name.
+// token, which is greater than every earlier token of that name. Calls are served
+// in order of arrival, to within 10 ms.
 //
 // A lease cannot stop a paused process. So a holder is told, through its
 // context, before its lease can end, and a resource can refuse it afterwards by
@@ -16,8 +17,8 @@
 //
 // # Reentrancy
 //
-// Whoever has a hold's context has the hold: locking that name with it, on the
-// same Locker, succeeds at once with the same token, and the claim goes with
-// the last Unlock. The options of the outermost call stay in force. Goroutines
-// that must compete for the name need a context from [Disown].
+// Locking a name with the context of its hold, on the same Locker, re-enters the
+// hold with the same token, and the claim goes with the last Unlock. Goroutines
+// that do so take turns. The options of the outermost call stay in force. With a
+// context from [Disown], the call competes in the store instead.
 package baton

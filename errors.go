@@ -45,10 +45,11 @@ func (e *BusyError) Error() string {
 func (e *BusyError) Unwrap() error { return ErrBusy }
 
 var (
-	errUnlocked = errors.New("unlocked")
-	errNoAnswer = errors.New("no answer")
-	errSlow     = errors.New("its answers take longer than the lease")
-	errGone     = fmt.Errorf("%w: the store no longer has the claim as a holder", ErrLost)
+	errUnlocked   = errors.New("unlocked")
+	errSlow       = errors.New("its answers take longer than the lease")
+	errLeftOpen   = errors.New("still held: the function locked it again and did not call Unlock")
+	errOverstayed = fmt.Errorf("%w: held for longer than its MaxHold", ErrLost)
+	errGone       = fmt.Errorf("%w: it was broken, or the store no longer has its claim", ErrLost)
 )
 
 func lockError(name string, err error) error {

@@ -22,6 +22,8 @@ const (
 	EventReleased                         // the hold ended by Unlock, or with Err by Close
 	EventLost                             // the hold ended with Err, which matches ErrLost
 	EventReplayed                         // package idempotent answered with a stored response
+	EventRevoked                          // after EventLost: the store keeps the claim in the way for longer
+	EventLooked                           // package once or idempotent asked the store for a result, and got an answer or Err
 )
 
 // An Event is a step in the life of a claim, as given to [Observe].
@@ -33,11 +35,19 @@ type Event struct {
 	Since time.Time // when the wait began; in the events after EventGranted, when the hold began
 	Err   error
 
+	// Queued is the part of the wait that was spent behind other claims. The
+	// rest went to the store: its answers, its outages and its wait after a loss.
+	Queued time.Duration
+
 	// Until is set for EventGranted and EventRenewed. The hold is lost at
 	// the latest Until reported so far, and its lease then lasts for at
 	// least the margin.
 	Until  time.Time
 	Margin time.Duration // set with Until
+
+	// StopBy is set for EventLost, and put off by each EventRevoked. The work
+	// must have stopped by then, since another hold may begin.
+	StopBy time.Time
 }
 
 // Report passes an event to the observers that the Locker was made with. It is

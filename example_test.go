@@ -183,9 +183,11 @@ func ExampleHeld() {
 func ExampleLocker_Break() {
 	ctx, locker := context.Background(), open()
 	defer func() { _ = locker.Close() }()
-	if _, err := locker.Lock(ctx, "jobs/import", baton.Owner("stuck")); err != nil {
+	stuck, err := locker.Lock(ctx, "jobs/import", baton.Owner("stuck"), baton.TTL(time.Second))
+	if err != nil {
 		log.Fatal(err)
 	}
+	context.AfterFunc(stuck.Context(), func() { _ = stuck.Unlock(ctx) }) // Break waits for this
 
 	claims, err := locker.List(ctx, "jobs/")
 	if err != nil {

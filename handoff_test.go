@@ -45,6 +45,24 @@ func TestAHandedOffHoldIsRenewedWhileTheStoreSaysWaiting(t *testing.T) {
 	})
 }
 
+func TestANoticeCanReportTheClaimAhead(t *testing.T) {
+	run(t, func(f *fixture) {
+		var claims []driver.Claim
+		f.link.claim = func(c *driver.Claim) { claims = append(claims, *c) }
+		f.link.status = func(st *driver.Status) { st.Ahead = "" }
+		first := f.hold(f.locker, "x")
+		second := f.later(f.locker, "x")
+		claims[1].Notify(driver.Notice{Token: f.queued(2)[1].Token, Ahead: claims[0].ID})
+		if synctest.Wait(); len(claims) != 2 || len(second) > 0 {
+			f.Fatal("the notice woke the waiter")
+		}
+		f.link.on("Release", reset)
+		f.ok(first.Unlock(f.ctx))
+		<-second
+		f.at(0)
+	})
+}
+
 func TestNoHandOffWhereItWouldNotBeSafe(t *testing.T) {
 	// Each case returns the hold to unlock, and a waiter that must not get it.
 	for name, prepare := range map[string]func(*fixture) (*baton.Lock, <-chan *baton.Lock){
@@ -167,8 +185,9 @@ func TestAHandOffFromAHoldThatTheStoreForgotIsCalledBack(t *testing.T) {
 		f.link.claim = func(c *driver.Claim) { c.Notify = func(driver.Notice) {} }
 		first := f.hold(f.locker, "x")
 		second, third := f.later(f.locker, "x"), f.later(f.locker, "x")
+		time.Sleep(10 * time.Millisecond) // the third has joined
 		for range 3 {
-			f.ok(f.rival.Break(f.ctx, "x"))
+			f.evict("x")
 		}
 		f.hold(f.rival, "x")
 		f.is(first.Unlock(f.ctx), baton.ErrLost)

@@ -17,15 +17,15 @@ func (c *claim) hold(first *Lock) {
 	if expired := c.expiry(now); expired != nil {
 		c.stopLocked(expired)
 	}
-	ended := c.err != nil // between the grant and now
-	if ended {
+	over := c.err != nil // between the grant and now
+	if over {
 		c.cancelLocks()
 	} else {
 		c.timer = time.AfterFunc(c.sleepFor(c.dueLocked(now), now), c.tick)
 	}
 	c.mu.Unlock()
 	switch {
-	case ended:
+	case over:
 		c.announceEnd()
 	case !open:
 		_ = c.end(ErrClosed)
@@ -47,7 +47,13 @@ func (c *claim) dueLocked(now time.Time) time.Time {
 	if c.doubted {
 		return now
 	}
-	return c.lease.due()
+	due := c.lease.due()
+	if !c.renewals.latest.IsZero() {
+		if repeat := c.renewals.repeatAt(c.lease); repeat.After(due) {
+			return repeat
+		}
+	}
+	return due
 }
 
 // sleepFor is the time to t, or to the end of the hold if that comes first.
@@ -70,7 +76,7 @@ func (c *claim) expiry(now time.Time) error {
 
 func (c *claim) overstayed(now time.Time) error {
 	if c.maxHold > 0 && storekit.Left(c.granted.Add(c.maxHold), now) <= 0 {
-		return fmt.Errorf("%w: held for longer than its MaxHold of %v", ErrLost, c.maxHold)
+		return fmt.Errorf("%w of %v", errOverstayed, c.maxHold)
 	}
 	return nil
 }
@@ -101,11 +107,15 @@ func (c *claim) tick() {
 	next := c.dueLocked(now)
 	c.doubted = false
 	due := storekit.Left(next, now) <= 0
-	if due {
-		next = now.Add(c.lease.length / 8)
+	switch {
+	case due && c.detaching:
+		due, next = false, now.Add(c.lease.pace()/8)
+	case due:
+		c.renewals.latest = now
+		c.renewals.unanswered++
+		next = c.dueLocked(now)
 	}
 	c.timer.Reset(c.sleepFor(next, now))
-	due = due && !c.detaching
 	c.mu.Unlock()
 	if due {
 		c.renew(now)
@@ -113,7 +123,8 @@ func (c *claim) tick() {
 }
 
 func (c *claim) renew(sent time.Time) {
-	st, err := c.locker.driver.Renew(c.locker.deadlines.forCall(c.ttl), c.forDriver(true))
+	st, err := c.locker.driver.Renew(c.locker.deadlines.forRenewal(c.ttl), c.forDriver(true))
+	c.locker.grace.note(st.Grace)
 	if err == nil && !c.stillHolds(st) && !c.isDetaching() {
 		_ = c.end(errGone)
 	}
@@ -122,41 +133,47 @@ func (c *claim) renew(sent time.Time) {
 	}
 	var next lease
 	if err == nil {
-		next, err = newLease(sent, st.Lease, c.settings)
+		next, err = newLease(sent, st, c.settings)
 	}
-	until, live := c.record(next, err)
+	until, margin, live := c.record(sent, next, err)
 	switch {
 	case !live:
 	case err != nil:
 		c.warn("renewal failed; retrying", err)
 		c.emit(Event{Kind: EventRenewFailed, Token: c.token, Since: c.granted, Err: err})
 	default:
-		c.emit(Event{Kind: EventRenewed, Token: c.token, Since: c.granted, Until: until, Margin: next.margin})
+		c.emit(Event{Kind: EventRenewed, Token: c.token, Since: c.granted, Until: until, Margin: margin})
 	}
 }
 
 // record notes the result of a renewal and sets the timer for the next.
-func (c *claim) record(next lease, err error) (until time.Time, live bool) {
+func (c *claim) record(sent time.Time, next lease, err error) (until time.Time, margin time.Duration, live bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	now := time.Now()
 	if c.err != nil || c.expiry(now) != nil {
-		return time.Time{}, false
+		return time.Time{}, 0, false
 	}
-	again := now.Add(backoff(c.failures, c.lease.length))
+	if sent.Equal(c.renewals.latest) {
+		c.renewals.latest = time.Time{}
+	}
+	if !c.lease.heard.After(sent) { // or a repeat has overtaken it, so the store is not slow
+		c.locker.deadlines.note(sent)
+		if err == nil {
+			c.renewals.unanswered, c.renewals.took = 0, now.Sub(sent)
+		}
+	}
+	again := now.Add(c.lease.retryPause(err, c.failures, now))
 	if c.failure = err; err != nil {
 		c.failures++
 	} else {
-		if next.until().After(c.lease.until()) { // replies can come out of order
-			c.lease = next
-		}
-		c.failures = 0
+		c.lease, c.failures = c.lease.merge(next), 0
 	}
-	if due := c.lease.due(); due.After(again) {
+	if due := c.dueLocked(now); due.After(again) {
 		again = due
 	}
 	c.timer.Reset(c.sleepFor(again, now))
-	return c.until(), true
+	return c.until(), c.lease.margin, true
 }
 
 // end stops the claim from counting as held, and returns the first cause that
@@ -205,9 +222,14 @@ func (c *claim) announceEnd() {
 	if !errors.Is(c.err, errUnlocked) {
 		e.Err = c.err
 	}
+	var limit time.Time
 	if errors.Is(c.err, ErrLost) {
 		e.Kind = EventLost
-		c.warn("lock lost", c.err)
+		e.StopBy, limit = c.stopping(time.Now())
+		c.log.WarnContext(c.ctx, "baton: lock lost", "lock", c.name, "error", c.err)
 	}
 	c.emit(e)
+	if !limit.IsZero() {
+		c.linger(time.Until(e.StopBy)/3, limit)
+	}
 }

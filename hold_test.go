@@ -102,13 +102,13 @@ func TestHolderWhoseClaimCameBackWithAnotherTokenIsLost(t *testing.T) {
 	})
 }
 
-func TestBrokenHolderLearnsAtItsNextRenewal(t *testing.T) {
+func TestEvictedHolderLearnsAtItsNextRenewal(t *testing.T) {
 	run(t, func(f *fixture) {
 		lock := f.hold(f.locker, "a")
 		f.hold(f.locker, "ab")
 		next := f.later(f.rival, "a")
 		f.later(f.rival, "a")
-		f.ok(f.rival.Break(f.ctx, "a"))
+		f.evict("a")
 		f.ok((<-next).Err())
 		f.lostAt(lock, ttl/3)
 		f.is(lock.Unlock(f.ctx), baton.ErrLost)

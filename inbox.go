@@ -12,7 +12,8 @@ import (
 type inbox struct {
 	wake chan struct{} // signalled after each change of the rest
 
-	answer   answer // to the request in flight
+	sent     time.Time // when the latest request was
+	answer   answer    // to that request
 	answered bool
 	noticed  bool  // a notice has come since the latest request was sent
 	offered  int64 // the token of the latest notice that grants the lock
@@ -20,21 +21,27 @@ type inbox struct {
 
 type answer struct {
 	driver.Status
-	err error
+	err  error
+	sent time.Time
 }
 
 func (in *inbox) signal() { storekit.Signal(in.wake) }
 
-// startRequest sends the claim's Enqueue or Renew, and returns at once.
-func (c *claim) startRequest() {
+// startRequest sends the claim's Enqueue or Renew, and returns at once. more says
+// that another claim's follows.
+func (c *claim) startRequest(more bool) {
 	c.mu.Lock()
-	c.inbox.noticed, c.inbox.offered = false, 0
+	c.inbox.sent, c.inbox.noticed, c.inbox.offered = time.Now(), false, 0
 	c.mu.Unlock()
 	l, ctx, dc := c.locker, c.locker.deadlines.forCall(c.ttl), c.forDriver(false)
+	if c.trip != nil {
+		dc.Cargo = c.trip.Out
+	}
 	switch {
 	case c.token != 0:
 		go func() { c.onAnswer(l.driver.Renew(ctx, dc)) }()
 	case l.starter != nil:
+		dc.More = more
 		l.starter.StartEnqueue(ctx, dc, c.onAnswer)
 	default:
 		go func() { c.onAnswer(l.driver.Enqueue(ctx, dc)) }()
@@ -42,8 +49,9 @@ func (c *claim) startRequest() {
 }
 
 func (c *claim) onAnswer(st driver.Status, err error) {
+	c.locker.grace.note(st.Grace)
 	c.mu.Lock()
-	c.inbox.answer, c.inbox.answered = answer{st, err}, true
+	c.inbox.answer, c.inbox.answered = answer{st, err, c.inbox.sent}, true
 	c.mu.Unlock()
 	c.inbox.signal()
 }
@@ -57,7 +65,14 @@ func (c *claim) takeAnswer() (a answer, ok bool) {
 }
 
 func (c *claim) onNotice(n driver.Notice) {
-	if n.State == driver.Gone {
+	switch {
+	case n.Grace != nil:
+		c.locker.grace.note(n.Grace)
+		return
+	case n.Ahead != "":
+		c.locker.successors.add(c, n.Token, n.Ahead)
+		return
+	case n.State == driver.Gone:
 		_ = c.end(errGone)
 	}
 	c.mu.Lock()
@@ -89,5 +104,5 @@ func (c *claim) rearm() <-chan struct{} {
 func (c *claim) acceptGrant() bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	return c.token != 0 && c.inbox.offered == c.token && c.err == nil && c.lease.fresh(time.Now())
+	return c.token != 0 && c.inbox.offered == c.token && c.err == nil && c.lease.fresh(time.Now()) && !c.locker.grace.running()
 }

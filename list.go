@@ -2,15 +2,25 @@ package baton
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
 	"time"
 
 	"github.com/baton/baton/driver"
+	"github.com/baton/baton/internal/storekit"
 )
 
-const listTimeout = 30 * time.Second
+const (
+	listTimeout = 30 * time.Second
+	// maxLists is how many lists are in flight for List, Holders and Break, and again
+	// for Watch. That leaves the connections to the renewals.
+	maxLists = 4
+)
+
+// whileNotNow is for the requests of callStore that do not retry an outage.
+var whileNotNow = storekit.Retry{NotNow: listTimeout}
 
 // A Claim is one place in the queue of a name. What a store cannot know, as
 // about the claim of a client that is not baton, is left zero.
@@ -24,14 +34,15 @@ type Claim struct {
 	Since   time.Time `json:"since"`   // when it began to hold if the store records that, or else joined the queue
 	Expires time.Time `json:"expires"` // when it lapses unless renewed; zero if unknown or never
 
-	Released bool `json:"released"` // it was unlocked, and stays only for its MinHold
+	Released bool `json:"released"` // it cannot be renewed: it stays only for its MinHold, or was broken
 }
 
 // List returns the claims on the names that begin with prefix, sorted by name
-// and then in queue order. It does not retry an outage.
+// and then in queue order. It does not retry an outage, but waits up to 30 seconds
+// for a store that is throttling. A Locker makes four lists at a time.
 func (l *Locker) List(ctx context.Context, prefix string) ([]Claim, error) {
 	claims, err := callStore(ctx, l, func(ctx context.Context) ([]Claim, error) {
-		entries, err := l.driver.List(ctx, driver.Query{Prefix: prefix})
+		entries, err := l.list(ctx, driver.Query{Prefix: prefix})
 		return claimsOf(entries), err
 	})
 	if err != nil {
@@ -42,26 +53,44 @@ func (l *Locker) List(ctx context.Context, prefix string) ([]Claim, error) {
 }
 
 // Holders returns the claims that hold the name now, in queue order. It reads
-// no other name, and does not retry an outage.
+// no other name, and retries as [Locker.List] does.
 func (l *Locker) Holders(ctx context.Context, name string) ([]Claim, error) {
 	if err := checkName(name); err != nil {
 		return nil, err
 	}
-	claims, err := callStore(ctx, l, func(ctx context.Context) ([]Claim, error) { return l.holders(ctx, name) })
+	claims, err := callStore(ctx, l, func(ctx context.Context) ([]Claim, error) {
+		entries, err := l.list(ctx, holdersOf(name))
+		return claimsOf(holding(entries)), err
+	})
 	if err != nil {
 		return nil, fmt.Errorf("baton: holders of %q: %w", name, err)
 	}
 	return claims, nil
 }
 
-func (l *Locker) holders(ctx context.Context, name string) ([]Claim, error) {
-	entries, err := l.holding(ctx, name)
-	return claimsOf(entries), err
+func (l *Locker) list(ctx context.Context, q driver.Query) (entries []driver.Entry, err error) {
+	select {
+	case l.lists <- struct{}{}:
+		defer func() { <-l.lists }()
+	case <-ctx.Done():
+		return nil, ctx.Err()
+	}
+	if l.closed() {
+		return nil, ErrClosed
+	}
+	err = whileNotNow.Do(ctx, func() (err error) {
+		entries, err = l.driver.List(ctx, q)
+		return err
+	})
+	return entries, err
 }
 
-func (l *Locker) holding(ctx context.Context, name string) ([]driver.Entry, error) {
-	entries, err := l.driver.List(ctx, driver.Query{Prefix: name, Exact: true, Holders: true})
-	return slices.DeleteFunc(entries, func(e driver.Entry) bool { return e.State != driver.Holding }), err
+func holdersOf(name string) driver.Query {
+	return driver.Query{Prefix: name, Exact: true, Holders: true}
+}
+
+func holding(entries []driver.Entry) []driver.Entry {
+	return slices.DeleteFunc(entries, func(e driver.Entry) bool { return e.State != driver.Holding })
 }
 
 func claimsOf(entries []driver.Entry) []Claim {
@@ -78,7 +107,7 @@ func claimsOf(entries []driver.Entry) []Claim {
 // callStore runs requests that no waiter or timer drives. It returns when ctx
 // ends, also if the driver does not.
 func callStore[T any](ctx context.Context, l *Locker, requests func(context.Context) (T, error)) (T, error) {
-	var none, result T
+	var none T
 	if l.closed() {
 		return none, ErrClosed
 	}
@@ -87,21 +116,12 @@ func callStore[T any](ctx context.Context, l *Locker, requests func(context.Cont
 	}
 	bounded, cancel := context.WithTimeout(ctx, listTimeout)
 	defer cancel()
-	done := make(chan error, 1)
-	go func() {
-		var err error
-		result, err = requests(bounded)
-		done <- err
-	}()
-	select {
-	case err := <-done:
-		if err != nil {
-			return none, storeError(ctx, err)
-		}
+	switch result, err := storekit.Await(bounded, l.closing, func() (T, error) { return requests(bounded) }); {
+	case err == nil:
 		return result, nil
-	case <-bounded.Done():
-		return none, storeError(ctx, errNoAnswer)
-	case <-l.closing:
+	case errors.Is(err, storekit.ErrNoAnswer) && l.closed(), errors.Is(err, ErrClosed):
 		return none, ErrClosed
+	default:
+		return none, storeError(ctx, err)
 	}
 }

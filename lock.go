@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/baton/baton/driver"
+	"github.com/baton/baton/internal/holds"
 )
 
 // A Lock is a hold on a name. It is renewed until [Lock.Unlock], and is safe for
@@ -20,7 +21,8 @@ type Lock struct {
 
 	// These are guarded by claim.mu.
 	unlocked bool
-	result   error // what Unlock found
+	result   error  // what Unlock found
+	level    *level // nil until the hold is re-entered, and in a shared hold
 }
 
 // Lock waits for its turn and takes the lock. ctx bounds the waiting only.
@@ -29,11 +31,11 @@ type Lock struct {
 // matches ctx.Err() when ctx ends first. An outage is retried for as long, and
 // then gives [ErrUnavailable].
 //
-// If ctx carries a hold on the name, Lock re-enters it at once. Goroutines that
-// must compete need [Disown].
+// If ctx carries a hold on the name, Lock re-enters it. Goroutines that do so with
+// the same Lock's context take turns, unless the hold is shared.
 func (l *Locker) Lock(ctx context.Context, name string, opts ...Option) (*Lock, error) {
 	s := l.defaults.with(opts)
-	return l.lock(ctx, name, s, s.wait, nil)
+	return l.lock(ctx, name, s, holds.WaitWithin(ctx, s.wait), nil)
 }
 
 // TryLock is [Locker.Lock] without waiting: it fails with [ErrBusy] if another
@@ -48,17 +50,23 @@ func (l *Locker) lock(ctx context.Context, name string, s *settings, wait time.D
 	if err != nil {
 		return nil, err
 	}
-	if err := l.reenter(lock, name, s.mode()); err != nil {
+	if err := l.reenter(ctx, lock, name, s, wait); err != nil {
 		return nil, err
 	}
 	if lock.claim == nil {
-		r := &request{settings: s, locker: l, ctx: ctx, name: name, try: wait == 0}
+		r := &request{settings: s, locker: l, ctx: ctx, name: name, try: wait == 0, stop: l.endOf(lock.carried.outer)}
 		c, err := r.acquire(wait)
 		if err != nil {
 			return nil, err
 		}
 		lock.claim = c
 		c.hold(lock)
+	}
+	if s.minHold > 0 {
+		if err := lock.storeMinHold(ctx); err != nil {
+			_ = lock.unlock(ctx, 0)
+			return nil, err
+		}
 	}
 	lock.follow()
 	return lock, nil
@@ -69,14 +77,15 @@ func (l *Locker) newLock(ctx context.Context, name string, s *settings, also con
 	if err := s.check(name, l.features); err != nil {
 		return nil, err
 	}
+	outer := carriedBy(ctx)
 	switch {
-	case l.closed():
+	case ended(l.endOf(outer)):
 		return nil, lockError(name, ErrClosed)
 	case ctx.Err() != nil:
 		return nil, lockError(name, contextError(ctx))
 	}
 	lock := &Lock{also: also, minHold: s.minHold}
-	lock.carried = carried{lock: lock, outer: carriedBy(ctx)}
+	lock.carried = carried{lock: lock, outer: outer}
 	lock.ctx, lock.cancel = context.WithCancelCause(lock.carried.onto(context.WithoutCancel(ctx)))
 	return lock, nil
 }
@@ -85,8 +94,7 @@ func (l *Locker) newLock(ctx context.Context, name string, s *settings, also con
 // given to Lock. It ends on Unlock, on Close, and when this hold or one that the
 // given context carried is lost. After a loss its cause matches [ErrLost].
 //
-// Locking the name with it re-enters the hold. Goroutines that must compete need
-// [Disown].
+// Locking the name with it re-enters the hold.
 func (k *Lock) Context() context.Context { return k.ctx }
 
 // Token returns the claim's ticket number, which is greater than that of every
@@ -129,6 +137,7 @@ func (k *Lock) unlock(ctx context.Context, minHold time.Duration) error {
 	}
 	k.unlocked, k.result = true, c.err
 	c.locks--
+	c.leaveLocked(k.level)
 	c.keep = max(c.keep, minHold)
 	last := c.locks == 0
 	held := last && c.stopLocked(errUnlocked)
@@ -141,10 +150,18 @@ func (k *Lock) unlock(ctx context.Context, minHold time.Duration) error {
 	}
 	var keep time.Time
 	var heir *claim
-	if c.keep > 0 {
+	revoked := errors.Is(k.result, errGone) // or gone; either way it has no MinHold
+	if k.result != nil {
+		c.stopTimer() // it may linger
+	}
+	switch {
+	case revoked && c.attached && time.Since(c.granted) >= c.keep:
+		return k.result // another process may still be stopping; the claim goes when none says so
+	case c.keep > 0 && (!revoked || c.attached): // another process may have released it with the MinHold
 		keep = c.granted.Add(c.keep)
-	} else if held {
+	case held && c.trip == nil: // an heir must not look before the cargo has landed
 		heir = c.locker.successors.handOff(c)
+		c.passedOn = heir != nil && time.Since(c.granted) < briefHold
 	}
 	c.locker.begin()
 	defer c.locker.finish()

@@ -10,11 +10,11 @@ import (
 	"time"
 
 	"github.com/baton/baton/driver"
+	"github.com/baton/baton/internal/opening"
 	"github.com/baton/baton/internal/storekit"
 )
 
 const (
-	openTimeout  = 10 * time.Second
 	flushTimeout = 2 * time.Second
 	// sleepCheck is how soon after the machine wakes its holders are told.
 	sleepCheck = 250 * time.Millisecond
@@ -28,15 +28,21 @@ type Locker struct {
 	features driver.Features
 	defaults *settings
 
-	closing chan struct{}      // closed when Close begins
-	calls   context.Context    // the parent of every request; ends when Close stops flushing
-	abort   context.CancelFunc // ends calls
-	close   func() error
+	draining chan struct{} // closed when Shutdown or Close begins
+	drain    func()
+	closing  chan struct{}      // closed when Close begins
+	calls    context.Context    // the parent of every request; ends when Close stops flushing
+	abort    context.CancelFunc // ends calls
+	close    func() error
 
 	deadlines  deadlines
 	leftovers  leftovers
 	successors successors
+	gatherings gatherings
+	warnings   warnings
+	grace      gracePeriod
 	pollers    pollers
+	lists      chan struct{} // has an element for each call of list in flight
 
 	work atomic.Int64  // waits, releases and running Do functions: what Close flushes
 	idle chan struct{} // signalled when work falls to zero during Close
@@ -49,16 +55,23 @@ type Locker struct {
 // Open connects to the store at a URL, and checks within ten seconds that it
 // answers. The store's package must be imported, or store/all for every store.
 // ctx bounds the opening only.
+//
+// A store that is throttling or has no connection free is asked again, for as long
+// as ctx allows. A Redis that has only just started grants nothing for a few seconds.
+// Open waits for that, unless the deadline of ctx comes sooner.
 func Open(ctx context.Context, url string, defaults ...Option) (*Locker, error) {
 	s, err := defaultSettings(defaults)
 	if err != nil {
 		return nil, err
 	}
-	opening, cancel := context.WithTimeout(ctx, openTimeout)
-	defer cancel()
-	d, err := driver.Open(opening, url)
+	tell := func(why error) { s.log.WarnContext(ctx, "baton: waiting for the store", "error", why) }
+	d, err := driver.Open(opening.With(ctx, opening.Patience{Tell: tell}), url)
 	if err != nil {
 		return nil, fmt.Errorf("baton: open: %w", storeError(ctx, err))
+	}
+	if !sitOutGrace(ctx, d, s) {
+		_ = d.Close()
+		return nil, fmt.Errorf("baton: open: %w", contextError(ctx))
 	}
 	return newLocker(d, s), nil
 }
@@ -80,14 +93,17 @@ func New(d driver.Driver, defaults ...Option) (*Locker, error) {
 func newLocker(d driver.Driver, s *settings) *Locker {
 	l := &Locker{
 		driver: d, features: d.Features(), defaults: s,
-		closing: make(chan struct{}), idle: make(chan struct{}, 1), holds: map[*claim]struct{}{},
+		draining: make(chan struct{}), closing: make(chan struct{}),
+		idle: make(chan struct{}, 1), holds: map[*claim]struct{}{},
 	}
 	l.calls, l.abort = context.WithCancel(context.Background())
 	l.deadlines.parent, l.deadlines.origin = l.calls, time.Now()
 	l.leftovers.byName = map[string]map[chan struct{}]struct{}{}
-	l.successors.after, l.pollers.byName = map[string]*claim{}, map[string]*poller{}
+	l.successors.after, l.pollers.byName = map[string]successor{}, map[string]*poller{}
+	l.gatherings.byName, l.warnings.last = map[string]*gathering{}, map[string]time.Time{}
+	l.lists, l.pollers.looks = make(chan struct{}, maxLists), make(chan struct{}, maxLists)
 	l.starter, _ = d.(driver.Starter)
-	l.close = sync.OnceValue(l.shutDown)
+	l.drain, l.close = sync.OnceFunc(func() { close(l.draining) }), sync.OnceValue(l.closeNow)
 	return l
 }
 
@@ -97,10 +113,11 @@ func (l *Locker) Driver() driver.Driver { return l.driver }
 // Close ends all waits and holds with [ErrClosed] and stops renewing. For up to
 // two seconds it lets pending releases finish, and running Do functions return
 // and release. A lock that is still held then is left to lapse, since its holder
-// may be at work.
+// may be at work. To let work finish, use [Locker.Shutdown].
 func (l *Locker) Close() error { return l.close() }
 
-func (l *Locker) shutDown() error {
+func (l *Locker) closeNow() error {
+	l.drain()
 	l.mu.Lock()
 	close(l.closing)
 	if l.sleepy != nil {
@@ -130,14 +147,7 @@ func (l *Locker) flush() {
 	}
 }
 
-func (l *Locker) closed() bool {
-	select {
-	case <-l.closing:
-		return true
-	default:
-		return false
-	}
-}
+func (l *Locker) closed() bool { return ended(l.closing) }
 
 // begin counts work that Close waits for, until finish.
 func (l *Locker) begin() { l.work.Add(1) }

@@ -12,6 +12,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/baton/baton/driver"
+	"github.com/baton/baton/internal/holds"
 )
 
 const (
@@ -32,15 +33,19 @@ type settings struct {
 	maxHold, minHold time.Duration
 	margin           time.Duration // zero: a fifth of the lease
 	shared           bool
+	standby          bool // a long wait is normal
 	limit            int
 	owner            string
 	log              *slog.Logger
 	observers        []func(context.Context, Event)
-	err              error // the first bad option
+	trip             *holds.Trip // nil unless the claim has cargo
+	forHandle        bool        // its claims' IDs end with holds.HandleTag
+	err              error       // the first bad option
 }
 
-// TTL sets the lease: how long a dead client blocks others. It is renewed every
-// third of that, so it limits neither waiting nor holding. The default is 10
+// TTL sets the lease: how long a dead client blocks others, and how long an outage
+// a holder rides out. It is renewed every third of that, and at least every third
+// of ten seconds, so it limits neither waiting nor holding. The default is 10
 // seconds, the least 10 milliseconds and the most 366 days.
 func TTL(d time.Duration) Option {
 	return func(s *settings) { s.ttl = s.within("TTL", d, minTTL, maxDuration).Truncate(time.Millisecond) }
@@ -64,8 +69,8 @@ func Shared() Option {
 }
 
 // Limit takes one of n places of a semaphore. It is for single calls, not for
-// [Open] or [New]. Goroutines that have a holder's context share its place,
-// unless they use [Disown].
+// [Open] or [New]. Goroutines that have a holder's context take turns in its
+// place, unless they use [Disown].
 func Limit(n int) Option {
 	return func(s *settings) {
 		if s.limit = n; n < 1 || n > math.MaxInt32 {
@@ -80,8 +85,8 @@ func MaxHold(d time.Duration) Option {
 	return func(s *settings) { s.maxHold = s.within("MaxHold", d, 0, maxDuration) }
 }
 
-// MinHold makes Unlock leave the name taken until d after the grant, even if
-// the process then exits. It keeps a job that fires on several hosts from
+// MinHold leaves the name taken until d after the grant, even if the holder
+// unlocks, exits or is killed. It keeps a job that fires on several hosts from
 // running twice. It is for single calls, not for [Open] or [New].
 func MinHold(d time.Duration) Option {
 	return func(s *settings) { s.minHold = s.within("MinHold", d, 0, maxDuration) }
@@ -103,8 +108,8 @@ func Owner(label string) Option {
 	}
 }
 
-// Logger sets where failed renewals, losses and retries are logged. By default,
-// or with nil, they are not.
+// Logger sets where losses, long waits and retries are logged. By default, or with
+// nil, they are not.
 func Logger(l *slog.Logger) Option {
 	return func(s *settings) {
 		if s.log = l; l == nil {

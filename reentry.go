@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"iter"
+	"time"
 
 	"github.com/baton/baton/driver"
 )
@@ -44,17 +45,17 @@ func Held(ctx context.Context, name string) *Lock {
 }
 
 // Disown returns ctx without the holds that it carries; it still ends when ctx
-// does. Give it to goroutines that must compete for a lock and not re-enter it.
+// does. Give it to work that must take a lock in the store and not re-enter it.
 func Disown(ctx context.Context) context.Context {
 	return (*carried)(nil).onto(ctx)
 }
 
 // reenter gives lock the claim of a hold on the name that its caller carried, if
 // there is one.
-func (l *Locker) reenter(lock *Lock, name string, mode driver.Mode) error {
+func (l *Locker) reenter(ctx context.Context, lock *Lock, name string, s *settings, wait time.Duration) error {
 	for outer := range lock.carried.outer.all() {
 		if c := outer.claim; c.locker == l && c.name == name {
-			if err := outer.share(lock, mode); err != nil || lock.claim != nil {
+			if err := outer.share(ctx, lock, s, wait); err != nil || lock.claim != nil {
 				return err
 			}
 		}
@@ -62,22 +63,30 @@ func (l *Locker) reenter(lock *Lock, name string, mode driver.Mode) error {
 	return nil
 }
 
-func (k *Lock) share(inner *Lock, mode driver.Mode) error {
+// share leaves inner without a claim if k has been unlocked.
+func (k *Lock) share(ctx context.Context, inner *Lock, s *settings, wait time.Duration) (err error) {
 	c := k.claim
-	_ = c.check()
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	switch {
-	case k.unlocked:
-		return nil
-	case c.err != nil:
-		return c.err
-	case c.mode() != driver.Exclusive && c.mode() != mode:
+	if mode := s.mode(); c.mode() != driver.Exclusive && c.mode() != mode && !k.isUnlocked() {
 		return lockError(c.name, fmt.Errorf("%w mode: asked for %s inside a %s hold, which would wait for itself; unlock that first",
 			ErrInvalid, mode, c.mode()))
 	}
+	var at *level
+	if c.mode() != driver.Shared {
+		if at, err = k.takeTurn(ctx, s, wait); at == nil {
+			return err
+		}
+	}
+	_ = c.check()
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if k.unlocked || c.err != nil {
+		if c.leaveLocked(at); k.unlocked {
+			return nil
+		}
+		return c.err
+	}
 	c.locks++
-	inner.claim = c
+	inner.claim, inner.level = c, at
 	c.addLocked(inner)
 	return nil
 }
@@ -117,6 +126,19 @@ func (c *claim) addLocked(k *Lock) {
 func (list *carried) anyLost() bool {
 	for lock := range list.all() {
 		if lock.Err() != nil && !lock.isUnlocked() {
+			return true
+		}
+	}
+	return false
+}
+
+// leftOpen reports whether the hold that k began lives on in a Lock that is no Do's.
+func (k *Lock) leftOpen() bool {
+	c := k.claim
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for inner := range c.others {
+		if k == c.first && c.err == nil && inner.claim == c && inner.also == nil && !inner.unlocked {
 			return true
 		}
 	}

@@ -11,13 +11,17 @@ import (
 
 // releaseWithin removes the claim, leaving the name taken until keep. It waits
 // for the first request, and returns nil unless the store refused or, if
-// strict is set, no longer had the claim.
+// strict is set, no longer had the claim. Only that answer can reveal a loss, so a
+// strict release waits for it even after ctx has ended.
 func (c *claim) releaseWithin(ctx context.Context, keep time.Time, strict bool) error {
+	if c.trip != nil && c.trip.Back != nil && c.trip.Back.Result != nil {
+		return c.deliver(strict)
+	}
 	deadline, bounded := ctx.Deadline()
-	if ctx.Err() == nil && (!bounded || time.Until(deadline) > callTimeout(c.ttl)) {
+	if strict || ctx.Err() == nil && (!bounded || time.Until(deadline) > callTimeout(c.ttl)) {
 		return c.release(keep, strict) // another goroutine would cost as much as a round trip
 	}
-	first := c.releaseLater(keep, strict)
+	first := c.releaseLater(keep)
 	select {
 	case err := <-first:
 		return err
@@ -36,9 +40,9 @@ func (c *claim) releaseWithin(ctx context.Context, keep time.Time, strict bool) 
 }
 
 // releaseLater runs release in the background.
-func (c *claim) releaseLater(keep time.Time, strict bool) <-chan error {
+func (c *claim) releaseLater(keep time.Time) <-chan error {
 	first := make(chan error, 1)
-	c.removeInBackground(func() { first <- c.release(keep, strict) })
+	c.removeInBackground(func() { first <- c.release(keep, false) })
 	return first
 }
 
@@ -52,7 +56,7 @@ func (c *claim) abandon(inFlight bool) {
 			}
 			<-c.inbox.wake
 		}
-		c.retryRemove(time.Time{}, c.remove(time.Time{}, false))
+		c.retryRemove(time.Time{}, c.removeAgain(time.Time{}))
 	})
 }
 
@@ -71,11 +75,14 @@ func (c *claim) removeInBackground(remove func()) {
 // release makes one request. An unknown outcome is retried in the background,
 // until the claim is sure to have lapsed.
 func (c *claim) release(keep time.Time, strict bool) error {
-	err := c.remove(keep, strict)
+	err := c.remove(c.locker.deadlines.after(callTimeout(c.ttl)), keep, strict) // Unlock waits, however slow the store is
 	if errors.Is(err, driver.ErrGone) {
 		return errGone
 	}
-	if err == nil || storekit.IsFinal(err) {
+	if err == nil || errors.Is(err, ErrClosed) {
+		return nil
+	}
+	if storekit.IsFinal(err) {
 		return err
 	}
 	c.removeInBackground(func() { c.retryRemove(keep, err) })
@@ -85,26 +92,35 @@ func (c *claim) release(keep time.Time, strict bool) error {
 // retryRemove goes on from an attempt that ended with err.
 func (c *claim) retryRemove(keep time.Time, err error) {
 	lapsed := time.Now().Add(c.ttl + callTimeout(c.ttl))
-	for n := 0; err != nil && !storekit.IsFinal(err) && time.Now().Before(lapsed); n++ {
+	for n := 0; err != nil && !storekit.IsFinal(err) && !errors.Is(err, ErrClosed) && time.Until(lapsed) > storekit.AskedPause(err, 0); n++ {
 		c.warn("release failed; retrying", err)
-		if !storekit.Pause(c.locker.calls, backoff(n, c.ttl)) {
+		if !storekit.Pause(c.locker.calls, storekit.AskedPause(err, backoff(n, c.ttl))) {
 			return
 		}
-		err = c.remove(keep, false) // after an unknown outcome, "gone" proves nothing
+		err = c.removeAgain(keep)
 	}
-	if err != nil && !storekit.IsFinal(err) {
+	if err != nil && !storekit.IsFinal(err) && !errors.Is(err, ErrClosed) {
 		c.warn("release failed; the claim is left to lapse", err)
 	}
 }
 
-func (c *claim) remove(keep time.Time, strict bool) error {
+// removeAgain is never strict: after an unknown outcome, "gone" proves nothing.
+func (c *claim) removeAgain(keep time.Time) error {
+	return c.remove(c.locker.deadlines.forCall(c.ttl), keep, false)
+}
+
+func (c *claim) remove(ctx context.Context, keep time.Time, strict bool) error {
 	if c.locker.calls.Err() != nil {
-		return nil // the driver is closed
+		return ErrClosed
 	}
 	r := driver.Release{Name: c.name, ID: c.id, Strict: strict && c.locker.features.StrictRelease}
 	if !keep.IsZero() {
-		// Rounded up, so that a store that counts milliseconds never frees it early.
-		r.After = max(0, (time.Until(keep) + time.Millisecond - 1).Truncate(time.Millisecond))
+		r.After = timeTo(keep)
 	}
-	return c.locker.driver.Release(c.locker.deadlines.forCall(c.ttl), r)
+	r.More = strict && c.passedOn
+	if c.trip != nil {
+		r.Cargo = c.trip.Back
+	}
+	defer c.locker.deadlines.note(time.Now())
+	return c.locker.driver.Release(ctx, r)
 }

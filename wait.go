@@ -1,11 +1,13 @@
 package baton
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"time"
 
 	"github.com/baton/baton/driver"
+	"github.com/baton/baton/internal/holds"
 	"github.com/baton/baton/internal/storekit"
 )
 
@@ -31,6 +33,10 @@ type waiter struct {
 	failure error     // of the latest request
 	blocked bool      // the latest answer was that another claim is ahead
 	holder  string
+	logged  bool // that the wait is long
+
+	gathering *gathering // that was given the present claim to send, or nil
+	noted     bool       // the Locker's gatherings count the present claim
 }
 
 // acquire returns a claim that the store has confirmed as holding.
@@ -39,8 +45,17 @@ func (r *request) acquire(wait time.Duration) (*claim, error) {
 	if w.try {
 		w.timeout = w.ttl
 	}
-	w.emit(Event{Kind: EventAsked, Since: w.began})
+	asked := Event{Kind: EventAsked, Since: w.began}
+	if w.trip == nil {
+		w.emit(asked)
+	}
 	c, err := w.run()
+	if errors.Is(err, holds.ErrNotCarried) {
+		return nil, err
+	}
+	if w.trip != nil { // only now is it known that this was a wait for a lock, and no replay
+		w.emit(asked)
+	}
 	if err != nil {
 		return nil, r.giveUp(w.began, err)
 	}
@@ -59,7 +74,7 @@ func (r *request) giveUp(began time.Time, err error) error {
 func (w *waiter) run() (*claim, error) {
 	w.locker.begin()
 	defer w.locker.finish()
-	if w.locker.closed() { // Close may have stopped waiting for work
+	if ended(w.stop) { // Close may have stopped waiting for work
 		return nil, ErrClosed
 	}
 	if err := w.awaitLeftovers(); err != nil {
@@ -69,7 +84,7 @@ func (w *waiter) run() (*claim, error) {
 		c := newClaim(w.request)
 		w.unsure = false
 		err := w.queue(c)
-		w.locker.successors.set(c, "")
+		w.leave(c)
 		if err == nil || errors.Is(err, errGranted) {
 			return c, nil
 		}
@@ -80,6 +95,18 @@ func (w *waiter) run() (*claim, error) {
 			return nil, err
 		}
 	}
+}
+
+// leave follows the wait of a claim, however it ended.
+func (w *waiter) leave(c *claim) {
+	l := w.locker
+	l.successors.remove(c)
+	if w.noted {
+		l.gatherings.noteLeft(c)
+	} else if w.gathering != nil && l.gatherings.withdraw(w.gathering, c) {
+		c.absent = true
+	}
+	w.gathering, w.noted = nil, false
 }
 
 // awaitLeftovers gives the claims that the Locker is removing a moment to go
@@ -98,6 +125,9 @@ func (w *waiter) awaitLeftovers() error {
 
 // queue returns nil or errGranted once c holds.
 func (w *waiter) queue(c *claim) error {
+	if w.trip != nil {
+		return w.carry(c)
+	}
 	for failures := 0; ; {
 		st, err := w.poll(c)
 		if err != nil {
@@ -107,10 +137,14 @@ func (w *waiter) queue(c *claim) error {
 		switch {
 		case w.failure != nil:
 			w.warn("request failed; retrying", w.failure)
-			pause = backoff(failures, w.ttl)
+			pause = storekit.AskedPause(w.failure, backoff(failures, w.ttl))
 			failures++
-		case st.State == driver.Holding:
+		case st.State == driver.Holding && st.Grace == nil:
 			return nil
+		case st.State == driver.Holding: // it keeps its place until the store's wait is over
+			w.failure = st.Grace
+			w.warn("waiting for the store", w.failure)
+			failures, pause = 0, min(st.Grace.Left, storekit.Left(c.lease.due(), time.Now()))
 		case st.State == driver.Gone:
 			return w.requeue(nil, 0)
 		case st.State == driver.Busy:
@@ -123,8 +157,12 @@ func (w *waiter) queue(c *claim) error {
 			return w.busy()
 		default:
 			failures = 0
+			if !w.noted && w.mode() == driver.Exclusive {
+				w.noted = true
+				w.locker.gatherings.noteQueued(c)
+			}
 			if st.Ahead != "" { // or the earlier answer stands
-				w.locker.successors.set(c, st.Ahead)
+				w.locker.successors.add(c, st.Token, st.Ahead)
 			}
 			if due := storekit.Left(c.lease.due(), time.Now()); pause <= 0 || pause > due {
 				pause = due
@@ -149,26 +187,39 @@ func (w *waiter) requeue(wake <-chan struct{}, pause time.Duration) error {
 // claim; a failure that is worth a retry is left in w.failure. Holding comes
 // back only with time left on the lease.
 func (w *waiter) poll(c *claim) (driver.Status, error) {
-	sent := time.Now()
-	w.asking = sent
-	c.startRequest()
+	w.asking = time.Now()
+	if !w.gather(c) {
+		c.startRequest(false)
+	}
 	a, err := w.awaitAnswer(c)
 	if err != nil {
 		return driver.Status{}, err
 	}
 	if a.err == nil && (a.State == driver.Waiting || a.State == driver.Holding) {
-		a.State, a.err = w.confirm(c, sent, a.Status)
+		a.State, a.err = w.confirm(c, a.sent, a.Status)
 	}
+	w.locker.deadlines.note(a.sent)
 	w.asking, w.failure = time.Time{}, a.err
 	switch {
 	case a.err == nil && (a.State == driver.Waiting || a.State == driver.Busy):
-		w.blocked, w.holder = true, a.Holder
+		w.blocked, w.holder = true, cmp.Or(a.Holder, w.holder)
+		w.logLongWait()
 	case a.err != nil && storekit.IsFinal(a.err):
 		return a.Status, a.err
 	case a.err != nil:
 		w.unsure = true
 	}
 	return a.Status, nil
+}
+
+// gather reports whether a claim's first request will be sent later, with those of
+// other waiters. A wait that could end before then has no time for that.
+func (w *waiter) gather(c *claim) bool {
+	if c.token != 0 || w.unsure || w.try || w.mode() != driver.Exclusive || w.timeout-w.asking.Sub(w.began) <= gatherLimit {
+		return false
+	}
+	w.gathering = w.locker.gatherings.add(c)
+	return w.gathering != nil
 }
 
 // awaitAnswer gives the store a moment for it, however short the wait is.
@@ -205,7 +256,7 @@ func (w *waiter) confirm(c *claim, sent time.Time, st driver.Status) (_ driver.S
 	default: // it lapsed, and a late copy of its Enqueue put it back
 		return driver.Gone, nil
 	}
-	if c.lease, err = newLease(sent, st.Lease, w.settings); err == nil && storekit.Left(c.lease.until(), time.Now()) <= 0 {
+	if c.lease, err = newLease(sent, st, w.settings); err == nil && storekit.Left(c.lease.until(), time.Now()) <= 0 {
 		err = errSlow
 	}
 	return st.State, err
@@ -228,7 +279,11 @@ func (w *waiter) sleep(wake <-chan struct{}, d time.Duration) error {
 	if rest <= 0 {
 		return w.timedOut()
 	}
+	began := time.Now()
 	woken, err := w.block(wake, min(d, rest))
+	if w.blocked && w.failure == nil {
+		w.queued += time.Since(began)
+	}
 	if err == nil && !woken && d >= rest {
 		return w.timedOut()
 	}
@@ -252,12 +307,14 @@ func (w *waiter) block(wake <-chan struct{}, d time.Duration) (woken bool, err e
 		return true, nil
 	case <-timeout:
 		return false, nil
-	case <-w.locker.closing:
+	case <-w.stop:
 		return false, ErrClosed
 	case <-w.ctx.Done():
 		err = contextError(w.ctx)
 		if outage := w.outage(); outage != nil {
 			err = fmt.Errorf("%w (%w)", err, outage)
+		} else if w.blocked {
+			err = fmt.Errorf("%w (%s)", err, w.busy().Error()) // it must not match ErrBusy
 		}
 		return false, err
 	}
@@ -271,7 +328,7 @@ func (w *waiter) timedOut() error {
 		return err
 	}
 	if !w.blocked {
-		return unavailable(errNoAnswer)
+		return unavailable(storekit.ErrNoAnswer)
 	}
 	return w.busy()
 }
@@ -281,7 +338,7 @@ func (w *waiter) outage() error {
 	case w.failure != nil:
 		return unavailable(w.failure)
 	case !w.asking.IsZero() && time.Since(w.asking) >= outageAfter:
-		return unavailable(errNoAnswer)
+		return unavailable(storekit.ErrNoAnswer)
 	}
 	return nil
 }

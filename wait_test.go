@@ -17,6 +17,7 @@ func TestWaitersAreServedInOrderWithoutAskingAgain(t *testing.T) {
 		var waiters []<-chan *baton.Lock
 		for range 5 {
 			waiters = append(waiters, f.later(f.locker, "a"))
+			time.Sleep(10 * time.Millisecond)
 		}
 		for _, w := range waiters {
 			f.ok(holder.Unlock(f.ctx))
@@ -26,7 +27,7 @@ func TestWaitersAreServedInOrderWithoutAskingAgain(t *testing.T) {
 			}
 			holder = next
 		}
-		if f.at(0); f.link.count("Renew") != 0 {
+		if f.at(50 * time.Millisecond); f.link.count("Renew") != 0 {
 			f.Error("a waiter asked again although its wake-up granted the lock")
 		}
 	})

@@ -7,6 +7,7 @@ import (
 	"iter"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/baton/baton/internal/storekit"
@@ -21,6 +22,7 @@ const (
 // Watch yields the holders of the name now, and again after each change, until
 // ctx ends. It may skip a holder that came and went, but always arrives at the
 // present one. A Locker's watchers of one name share a look every 0.4 seconds.
+// It looks at four names at a time, so each of very many is seen less often.
 //
 // It goes on through outages. One that lasts a whole TTL is yielded once, as
 // [ErrUnavailable], and the holders follow when the store is back. Any other
@@ -78,6 +80,15 @@ func (k *look) equal(other *look) bool {
 type pollers struct {
 	mu     sync.Mutex
 	byName map[string]*poller
+
+	looks    chan struct{}              // has an element for each look in flight
+	answered atomic.Int64               // counts the looks that were answered
+	setback  atomic.Pointer[failedLook] // the latest failure that holds for every name
+}
+
+type failedLook struct {
+	err   error
+	until time.Time // the looks that were asked for before this fail likewise
 }
 
 // A poller's goroutine runs until its last watcher leaves.
@@ -132,8 +143,8 @@ func (s *pollers) run(ctx context.Context, l *Locker, p *poller) {
 		k := &look{next: p.upcoming}
 		s.mu.Unlock()
 
-		for k.read(ctx, l, p.name); k.err != nil && !k.final() && time.Since(answered) < l.defaults.ttl; k.read(ctx, l, p.name) {
-			if !storekit.Pause(ctx, watchInterval) {
+		for s.read(ctx, l, p.name, k); k.err != nil && !k.final() && time.Since(answered) < l.defaults.ttl; s.read(ctx, l, p.name, k) {
+			if !storekit.Pause(ctx, storekit.AskedPause(k.err, watchInterval)) {
 				return
 			}
 		}
@@ -145,20 +156,42 @@ func (s *pollers) run(ctx context.Context, l *Locker, p *poller) {
 		s.mu.Unlock()
 		close(done)
 
-		storekit.Pause(ctx, minWatchInterval)
-		select {
-		case <-time.After(watchInterval - minWatchInterval):
-		case <-p.joined:
-		case <-ctx.Done():
-		}
+		storekit.Pause(ctx, storekit.AskedPause(k.err, minWatchInterval))
+		storekit.Sleep(ctx, watchInterval-minWatchInterval, p.joined)
 	}
 }
 
-func (k *look) read(ctx context.Context, l *Locker, name string) {
-	k.holders, k.err = callStore(ctx, l, func(context.Context) ([]Claim, error) {
-		return l.holders(l.deadlines.forCall(forever), name)
-	})
-	if k.err != nil {
+func (s *pollers) read(ctx context.Context, l *Locker, name string, k *look) {
+	if k.holders, k.err = s.holders(ctx, l, name); k.err != nil {
 		k.err = fmt.Errorf("baton: watch %q: %w", name, k.err)
 	}
+}
+
+// holders waits for its turn. If the store is silent or asks for a pause, one look
+// fails for the whole line, or each would sit out its own time-out.
+func (s *pollers) holders(ctx context.Context, l *Locker, name string) ([]Claim, error) {
+	asked := time.Now()
+	select {
+	case s.looks <- struct{}{}:
+		defer func() { <-s.looks }()
+	case <-ctx.Done():
+		return nil, ctx.Err()
+	}
+	if failed := s.setback.Load(); failed != nil && asked.Before(failed.until) && !l.closed() {
+		return nil, failed.err
+	}
+	sent, answered, limited := time.Now(), s.answered.Load(), l.deadlines.forCall(2*listTimeout)
+	holders, err := callStore(ctx, l, func(context.Context) ([]Claim, error) {
+		entries, err := l.driver.List(limited, holdersOf(name))
+		return claimsOf(holding(entries)), err
+	})
+	l.deadlines.note(sent)
+	switch {
+	case err == nil:
+		s.answered.Add(1)
+	case ctx.Err() != nil || !errors.Is(err, ErrUnavailable):
+	case storekit.IsNotNow(err), time.Since(sent) > outageAfter && s.answered.Load() == answered:
+		s.setback.Store(&failedLook{err, time.Now().Add(storekit.AskedPause(err, 0))})
+	}
+	return holders, err
 }

@@ -39,6 +39,9 @@ type Driver interface {
 	// Renew restarts the lease of a live claim and reports where it stands.
 	// For a claim that has lapsed or was released, now or with a delay, it
 	// changes nothing and reports Gone.
+	//
+	// It is called every few seconds, whatever the TTL, and must hear from the
+	// store each time. A read will do while 2/3 of the lease is left.
 	Renew(ctx context.Context, c Claim) (Status, error)
 
 	// Release removes a claim and notifies the claims that hold as a result.
@@ -65,6 +68,19 @@ var (
 	ErrRefused = errors.New("store refused")
 )
 
+// A NotNow is the error of a store that is up but turns a request away for the
+// moment: it throttles, has no connection free, or rejects a login that it has
+// taken before. The request is sent again, also during [Open].
+type NotNow struct {
+	After time.Duration // how long the store asks to be left alone; zero if it does not say
+	Err   error         // what it said
+}
+
+func (e *NotNow) Error() string { return e.Err.Error() }
+
+// Unwrap returns Err.
+func (e *NotNow) Unwrap() error { return e.Err }
+
 // ErrGone answers a strict [Release] of a claim that was not live.
 var ErrGone = errors.New("the claim is gone")
 
@@ -77,11 +93,16 @@ type Features struct {
 	MinHold bool // Release.After is honoured
 
 	StrictRelease bool // Release.Strict is honoured
+	Revoke        bool // Release.Revoke, After and Strict are honoured, and with MinHold also Claim.Keep
 	GrantTime     bool // a holder's Entry.Since is the time of its grant
 
 	// Handles says that a hold can pass to another client. Unless the driver
 	// is a [Mover], that client simply calls Renew.
 	Handles bool
+
+	// KeepsNames says that something stays in the store, for good, for each name
+	// that was ever locked. Code that makes names up should then reuse them.
+	KeepsNames bool
 }
 
 // A Mode says which other claims a claim can hold beside.
@@ -107,10 +128,10 @@ func (m Mode) String() string {
 }
 
 // A Claim is one request for a lock. Every call about it gets the same values,
-// except for Held.
+// except for Held, Keep, More and Cargo.
 type Claim struct {
 	Name  string // 1 to 512 bytes of UTF-8, NUL included; compared byte for byte
-	ID    string // 32 random lower-case hex digits
+	ID    string // 32 lower-case hex digits, of which at least the first 24 are random
 	Mode  Mode
 	Limit int    // for Counted, from 1 to 2^31-1; otherwise 0
 	Owner string // a label of up to 256 bytes of UTF-8
@@ -127,6 +148,18 @@ type Claim struct {
 	// driver itself removes the claim then, and keeps trying until the store
 	// confirms it or the session has expired.
 	TTL time.Duration
+
+	// Keep is what remains of a holder's MinHold, in whole milliseconds, or zero.
+	// It is set only with Held. The claim then lapses no sooner than that,
+	// whatever becomes of its client. A Release still removes or shortens it.
+	Keep time.Duration
+
+	// More is set only for a [Starter]. It says that another StartEnqueue for the
+	// name follows at once, and that both are best sent in one request.
+	More bool
+
+	// Cargo is set only for a [Carrier], and only in Enqueue.
+	Cargo *Cargo
 
 	// Notify tells the claim's client that something changed. A driver may
 	// call it from the moment Enqueue begins, from any goroutine, but not
@@ -165,9 +198,13 @@ type Status struct {
 
 	// Lease is how long the claim is sure to live, counted from the moment
 	// the call began. It is set for Waiting and Holding. It is the TTL,
-	// unless the store gave less or the driver relies on a recent renewal
-	// of a shared session; then at least 2/3 of what the store gives is left.
+	// unless the store gave less or the driver relies on a recent renewal;
+	// then at least 2/3 of what the store gives is left.
 	Lease time.Duration
+
+	// Provisional says that Lease was cut short because a server that could
+	// take over has not confirmed the call. A later call may give the whole.
+	Provisional bool
 
 	// Recheck is when to ask again, counted from the reply, if no notice
 	// comes: no later than the first moment at which a claim ahead can lapse
@@ -184,6 +221,25 @@ type Status struct {
 	// claim holds from its Unlock on, so set it only in a reply that is as
 	// durable as a grant. A later reply need not repeat it.
 	Ahead string
+
+	// Grace is set, at least for Waiting and Holding, while the store may have forgotten
+	// claims whose holders are still at work. The driver only reports it.
+	// Package baton keeps the holds that it has, and begins no new one.
+	Grace *Grace
+
+	// Found answers a claim's [Cargo], if there was something to find.
+	Found *Found
+}
+
+// A Grace is the wait after a store may have forgotten claims.
+type Grace struct {
+	Left   time.Duration // counted from the reply
+	Reason string        // for a person, as in "redis: the server has just started"
+}
+
+// Error says why nothing is granted, and for how long.
+func (g *Grace) Error() string {
+	return g.Reason + ", so nothing new is granted for another " + g.Left.Round(time.Millisecond).String()
 }
 
 // A Notice is news about a claim that comes between calls.
@@ -194,9 +250,14 @@ type Status struct {
 // It may be sent only if the grant is as durable as one in a reply would be.
 //
 // Gone ends a hold at once, instead of at its next renewal.
+//
+// Ahead, with the claim's token, and Grace report those fields of a [Status]
+// between replies. They wake nobody.
 type Notice struct {
 	State State
 	Token int64
+	Ahead string
+	Grace *Grace
 }
 
 // A Release names a claim to remove.
@@ -208,12 +269,33 @@ type Release struct {
 	// long, be it more or less than its lease, whether or not its client
 	// lives. The claim can no longer be renewed, but a Release without After
 	// still removes it. The next waiter gets a hint, to learn the new time.
+	//
+	// A claim that was released with After is still live: another After sets
+	// its time anew.
 	After time.Duration
+
+	// Revoke makes After an upper limit, for a claim whose holder may be at work:
+	//
+	//   - A claim that is not released yet can no longer be renewed, and stays for
+	//     After, or until it would have lapsed if that is sure to be sooner.
+	//   - A released claim is removed if it is sure that more than After remains, for
+	//     then it stays only for its MinHold. Otherwise it is left as it is.
+	//   - Another library's claim is removed, since its holder cannot be told.
+	//
+	// So the call can be repeated, with Strict, until the claim has gone.
+	Revoke bool
+
+	// More says that the Locker has handed the lock on, and that the next release of the
+	// name is likely to follow at once. A driver may wait a millisecond to send both together.
+	More bool
 
 	// Strict asks for [ErrGone] if the claim had lapsed or been removed before
 	// this call. A driver that sent the request twice and cannot tell whether
 	// its own first copy removed the claim returns nil.
 	Strict bool
+
+	// Cargo is set only for a [Carrier], and never with After.
+	Cargo *Cargo
 }
 
 // A Query selects names.

@@ -50,6 +50,13 @@ type Mover interface {
 	Attach(ctx context.Context, c Claim, token int64) (Status, error)
 }
 
+// A GraceReporter is a Driver that can tell, once its [Opener] has returned, that
+// the store has only just started and grants nothing yet. baton.Open sits that out.
+type GraceReporter interface {
+	// OpeningGrace returns the rest of that wait, or nil. It makes no request.
+	OpeningGrace() *Grace
+}
+
 // An Examiner is a Driver that can check how its store is set up, for the
 // command "baton doctor".
 type Examiner interface {

@@ -9,6 +9,7 @@
 //	First of its kind           the handler runs, even if the client hangs up
 //	Same, while the first runs  409 with Retry-After; see [Wait] and [InFlight]
 //	Same, after the first       its response, with Idempotent-Replayed: true
+//	Same, after an interruption 410; see [RetryInterrupted] and [Guard.Forget]
 //	Same key, other payload     422
 //	Bad or missing key          400; see [RequireKey]
 //	Malformed multipart form    400
@@ -17,7 +18,8 @@
 //	Store unavailable or full   503, and the handler does not run
 //	Too many at once            503; see [MaxInFlight]
 //
-// A crash, a lost lock or a failed save after the handler has taken effect lets
-// a retry run again. To close that gap, give [Key] to sqlguard.Guard.Once.
+// A request is interrupted if its process dies, or if it fails after its lock was
+// lost or its [Timeout] has passed. Nobody knows then whether it took effect. A
+// handler that gives [Key] to sqlguard.Guard.Once does know, and can be retried.
 // Package once does the same work for what is not HTTP.
 package idempotent

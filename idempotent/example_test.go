@@ -9,6 +9,7 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"strings"
+	"time"
 
 	"github.com/baton/baton"
 	"github.com/baton/baton/idempotent"
@@ -68,7 +69,7 @@ func Example() {
 func ExampleKey() {
 	locker := openLocker()
 	defer func() { _ = locker.Close() }()
-	guard, err := idempotent.New(locker, userID)
+	guard, err := idempotent.New(locker, userID, idempotent.RetryInterrupted())
 	if err != nil {
 		log.Fatal(err)
 	}
@@ -89,6 +90,32 @@ func ExampleKey() {
 	// Output:
 	// 500 failed after the commit replayed=""
 	// 200 the order from before replayed=""
+}
+
+func ExampleGuard_Forget() {
+	locker, ctx := openLocker(), context.Background()
+	defer func() { _ = locker.Shutdown(ctx) }()
+	guard, err := idempotent.New(locker, userID, idempotent.Timeout(time.Millisecond), idempotent.Logger(nil))
+	if err != nil {
+		log.Fatal(err)
+	}
+
+	var requestKey string
+	slow := guard.Wrap(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		requestKey = idempotent.Key(r.Context())
+		<-r.Context().Done()
+		http.Error(w, "the bank did not answer", http.StatusBadGateway)
+	}))
+	click(slow, "8e03978e", `{}`)
+
+	// The bank says that it made no charge.
+	if err := guard.Forget(ctx, requestKey); err != nil {
+		log.Fatal(err)
+	}
+	click(guard.Wrap(orderCounter()), "8e03978e", `{}`)
+	// Output:
+	// 502 the bank did not answer replayed=""
+	// 201 order 1 replayed=""
 }
 
 func ExampleInFlight() {

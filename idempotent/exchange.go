@@ -4,9 +4,11 @@ import (
 	"context"
 	"fmt"
 	"net/http"
+	"time"
 
 	"github.com/baton/baton/internal/httpguard"
 	"github.com/baton/baton/internal/runonce"
+	"github.com/baton/baton/internal/runonce/results"
 )
 
 // An exchange is one guarded request on its way to a run or a replay.
@@ -20,7 +22,7 @@ type exchange struct {
 }
 
 func (x *exchange) call() runonce.Call {
-	c := runonce.Call{IDs: x.q.ids, Keep: x.dedupe, Replay: x.replay, Run: x.run}
+	c := runonce.Call{IDs: x.q.ids, Alias: x.q.alias, Keep: x.dedupe, Replay: x.replay, Run: x.run}
 	if x.q.keyed {
 		c.Keep = x.keep
 	}
@@ -36,19 +38,25 @@ func (x *exchange) replay(stored []byte) error {
 		return err
 	}
 	if !rec.answers(x.q) {
-		return runonce.ErrMismatch
+		return results.ErrMismatch
 	}
+	httpguard.Note(x.q.Context(), httpguard.Replayed, x.q.key())
 	x.send = func() { rec.replay(x.w, func() { x.origins.Allow(x.w.Header(), x.q.Request) }) }
 	return nil
 }
 
-func (x *exchange) run(ctx context.Context, outcome *runonce.Outcome) {
-	var a httpguard.Attempt
-	if x.q.keyed {
-		a.Key = x.q.ids[0]
+func (x *exchange) run(holding context.Context, again bool, outcome *runonce.Outcome) {
+	a := httpguard.Attempt{Key: x.q.key(), Again: again}
+	httpguard.Note(x.q.Context(), httpguard.Forwarded, a.Key)
+	ctx, deadline := a.Onto(holding), time.Now().Add(x.timeout)
+	if x.timeout > 0 {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithDeadline(ctx, deadline)
+		defer cancel()
 	}
+	overdue := func(t time.Time) bool { return x.timeout > 0 && !t.Before(deadline) }
 	out := newRecorder(x.w, x.maxResponse)
-	r := x.q.WithContext(a.Onto(ctx))
+	r := x.q.WithContext(ctx)
 	defer func() {
 		// The server cleans up after only the Request that it made.
 		if r.MultipartForm != nil {
@@ -57,20 +65,25 @@ func (x *exchange) run(ctx context.Context, outcome *runonce.Outcome) {
 		if a.Instead != nil {
 			*outcome = runonce.Outcome{Notice: problemRecord(*a.Instead).valueFor(x.q)}
 		}
+		// These count only if nothing is stored.
+		outcome.NoEffect = a.NoEffect
+		outcome.Interrupted = !a.NoEffect && (a.InDoubt || overdue(time.Now()))
 	}()
 	x.next.ServeHTTP(out, r)
 
-	cutShort := ctx.Err() != nil && !a.Whole
+	lost, late, unstored := holding.Err() != nil && !a.Whole, overdue(time.Now()), a.NoEffect || a.Failed
 	switch {
-	case out.status == 0 && a.Forget:
+	case out.status == 0 && unstored:
 		x.send = func() { out.show(out.header) }
-	case out.status == 0 && cutShort:
+	case out.status == 0 && (lost || late):
 		// The handler gave up with its context. Its silence is no 200.
-		x.send = func() { x.answer(x.w, x.q.Request, interrupted) }
+		x.send = func() { x.answer(x.w, x.q.Request, gaveUp.For(a.Key)) }
 	default:
 		x.send = out.finish
-		if rec := out.record(x.replayCookies); !a.Forget && x.stores(rec) {
-			*outcome = x.outcome(rec, out.tooLarge, cutShort)
+		rec := out.record(x.replayCookies)
+		if !unstored && x.stores(rec) && (!late || rec.status < 500) {
+			// A handler that chose its status after the deadline knew what it had done.
+			*outcome = x.outcome(rec, out.tooLarge, lost || late && !overdue(out.began))
 		}
 	}
 }
@@ -79,7 +92,7 @@ func (x *exchange) run(ctx context.Context, outcome *runonce.Outcome) {
 func (x *exchange) outcome(rec *record, tooLarge, cutShort bool) runonce.Outcome {
 	notice := func(why string) []byte {
 		detail := fmt.Sprintf("This request was already processed, with status %d, but %s.", rec.status, why)
-		return problemRecord(httpguard.Problem{Status: http.StatusGone, Detail: detail}).valueFor(x.q)
+		return problemRecord(httpguard.Problem{Status: http.StatusGone, Detail: detail, Key: x.q.key()}).valueFor(x.q)
 	}
 	if cutShort {
 		return runonce.Outcome{Notice: notice("it was interrupted, so its work and its response may be incomplete")}
@@ -93,24 +106,10 @@ func (x *exchange) outcome(rec *record, tooLarge, cutShort bool) runonce.Outcome
 }
 
 func (g *Guard) stores(rec *record) bool {
-	if rec.status >= 500 || rec.status == http.StatusRequestTimeout || rec.status == http.StatusTooManyRequests {
-		return g.storeErrors
+	// These ask for the request again. A 409 with Retry-After is "in flight", from a guard further in.
+	if rec.status >= 400 && !httpguard.Transient(rec.status) &&
+		(rec.header.Get("Retry-After") != "" || rec.header.Get("WWW-Authenticate") != "") {
+		return false
 	}
-	return !asksAgain(rec)
-}
-
-// asksAgain reports an answer that tells the client to send the same request
-// again: later, elsewhere, or with other headers. Neither time, host nor headers
-// are compared, so a replay would keep that request from ever succeeding.
-func asksAgain(rec *record) bool {
-	switch rec.status {
-	case http.StatusMovedPermanently, http.StatusTemporaryRedirect, http.StatusPermanentRedirect,
-		http.StatusUnauthorized, http.StatusProxyAuthRequired, http.StatusLengthRequired,
-		http.StatusUnsupportedMediaType, http.StatusExpectationFailed, http.StatusMisdirectedRequest,
-		http.StatusTooEarly, http.StatusUpgradeRequired, http.StatusPreconditionRequired,
-		http.StatusRequestHeaderFieldsTooLarge:
-		return true
-	}
-	// A 409 with Retry-After is "in flight", from a guard further in.
-	return rec.status >= 400 && (rec.header.Get("Retry-After") != "" || rec.header.Get("WWW-Authenticate") != "")
+	return g.storeIf(rec.status)
 }

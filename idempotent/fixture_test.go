@@ -22,8 +22,10 @@ type shop struct {
 	http.Handler
 	store   *memstore.Store
 	locker  *baton.Locker
+	guard   *idempotent.Guard
 	runs    atomic.Int32
 	replays atomic.Int32
+	losses  atomic.Int32
 	// handle gets the number of its run, from 1. By default it is sell.
 	handle func(w http.ResponseWriter, r *http.Request, run int)
 }
@@ -41,19 +43,22 @@ func newShopOn(t *testing.T, d driver.Driver, opts ...idempotent.Option) *shop {
 	s := &shop{handle: sell}
 	var err error
 	s.locker, err = baton.New(d, baton.Observe(func(_ context.Context, e baton.Event) {
-		if e.Kind == baton.EventReplayed {
+		switch e.Kind {
+		case baton.EventReplayed:
 			s.replays.Add(1)
+		case baton.EventLost:
+			s.losses.Add(1)
 		}
 	}))
 	if err != nil {
 		t.Fatal(err)
 	}
 	t.Cleanup(func() { _ = s.locker.Close() })
-	guard, err := idempotent.New(s.locker, userID, append([]idempotent.Option{idempotent.Logger(nil)}, opts...)...)
+	s.guard, err = idempotent.New(s.locker, userID, append([]idempotent.Option{idempotent.Logger(nil)}, opts...)...)
 	if err != nil {
 		t.Fatal(err)
 	}
-	s.Handler = guard.Wrap(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+	s.Handler = s.guard.Wrap(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		s.handle(w, r, int(s.runs.Add(1)))
 	}))
 	return s

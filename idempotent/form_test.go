@@ -35,6 +35,18 @@ func TestFormsThatDifferOnlyInTheirBoundaryAreTheSame(t *testing.T) {
 	}
 }
 
+func TestFormWithoutAKeyTakesOneLock(t *testing.T) {
+	s := newShop(t)
+	entered, resume := s.stall(sell)
+	first := sendLater(s, form("", "AAA", formBody))
+	<-entered
+	if claims, err := s.locker.List(t.Context(), ""); err != nil || len(claims) != 1 {
+		t.Errorf("got claims %+v and error %v, want one claim", claims, err)
+	}
+	resume()
+	(<-first).wantFresh(t, 1)
+}
+
 func TestFormsThatDifferInAnyContentAreNotTheSame(t *testing.T) {
 	for name, c := range map[string][2]string{
 		"value":               {formBody, strings.Replace(formBody, "phone", "phone ", 1)},

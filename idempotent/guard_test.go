@@ -176,7 +176,7 @@ func TestHandlerOutlivesItsClient(t *testing.T) {
 }
 
 func TestRunThatLostItsLockOverwritesNothing(t *testing.T) {
-	s := newShop(t)
+	s := newShop(t, idempotent.RetryInterrupted())
 	entered, resume := s.stall(func(w http.ResponseWriter, r *http.Request, run int) {
 		<-r.Context().Done()
 		if cause := context.Cause(r.Context()); !errors.Is(cause, baton.ErrLost) {
@@ -201,7 +201,8 @@ func TestHandlerThatGivesUpWithItsLockIsNoSuccess(t *testing.T) {
 	}
 	send(s, order("k", "{}")).wantProblem(t, 503, "interrupted")
 	s.handle = sell
-	send(s, order("k", "{}")).wantFresh(t, 2)
+	send(s, order("k", "{}")).wantProblem(t, 410, "may have been processed")
+	s.wantRuns(t, 1)
 }
 
 func TestDuplicateDoesNotReenterTheFirstRequestsHold(t *testing.T) {
@@ -244,7 +245,7 @@ func TestOutageGives503(t *testing.T) {
 
 func TestSaveSitsOutAShortOutage(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		for outage, runs := range map[time.Duration]int32{10 * time.Second: 1, time.Minute: 2} {
+		for outage, status := range map[time.Duration]int{10 * time.Second: 201, time.Minute: 410} {
 			responses := memstore.New()
 			s := newShop(t, idempotent.Responses(responses))
 			s.handle = func(w http.ResponseWriter, r *http.Request, run int) {
@@ -255,24 +256,29 @@ func TestSaveSitsOutAShortOutage(t *testing.T) {
 			time.Sleep(outage)
 			responses.SetOutage(false)
 			(<-first).wantFresh(t, 1)
-			send(s, order("k", "{}"))
-			s.wantRuns(t, runs)
+			if retry := send(s, order("k", "{}")); retry.Code != status {
+				t.Errorf("after an outage of %v, the retry got %d", outage, retry.Code)
+			}
+			s.wantRuns(t, 1)
 		}
 	})
 }
 
-func TestUnreadableResponseIsNotRunAgain(t *testing.T) {
+func TestUnreadableResponseOrMarkIsNotRunAgain(t *testing.T) {
 	var key string
 	s := newShop(t)
 	s.handle = func(_ http.ResponseWriter, r *http.Request, _ int) { key = idempotent.Key(r.Context()) }
 	send(s, order("k", "{}"))
 	for _, value := range []string{"\x02 a later format", "\x01 damaged"} {
-		s := newShop(t)
-		if err := s.store.SaveResponse(t.Context(), key, []byte(value), time.Hour); err != nil {
-			t.Fatal(err)
+		for _, key := range []string{key, key + ":started"} {
+			s := newShop(t, idempotent.RetryInterrupted())
+			if err := s.store.SaveResponse(t.Context(), key, []byte(value), time.Hour); err != nil {
+				t.Fatal(err)
+			}
+			send(s, order("k", "{}")).wantProblem(t, 503, "")
+			send(s, order("k", "{}")).wantProblem(t, 503, "")
+			s.wantRuns(t, 0)
 		}
-		send(s, order("k", "{}")).wantProblem(t, 503, "")
-		s.wantRuns(t, 0)
 	}
 }
 
@@ -323,6 +329,7 @@ func TestNewRefusesBadArguments(t *testing.T) {
 		"Methods: name": idempotent.Methods(), "POST,PUT": idempotent.Methods("POST,PUT"),
 		"InFlight": idempotent.InFlight(nil), "Fingerprint": idempotent.Fingerprint(nil),
 		"AlsoLock": idempotent.AlsoLock(nil), "Responses": idempotent.Responses(nil),
+		"StoreIf": idempotent.StoreIf(nil), "Timeout": idempotent.Timeout(0),
 	} {
 		if _, err := idempotent.New(locker, userID, opt); !errors.Is(err, driver.ErrInvalid) || !strings.Contains(err.Error(), name) {
 			t.Errorf("%s: got %v", name, err)

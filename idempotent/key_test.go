@@ -9,7 +9,9 @@ import (
 var keys = map[string]string{
 	`k`: `k`, ` k `: `k`, `"k"`: `k`, `" k"`: ` k`, `a"b\`: `a"b\`, `"a\"b\\"`: `a"b\`, `订单`: `订单`,
 	`"` + strings.Repeat(`\\`, 255) + `"`: strings.Repeat(`\`, 255),
+	`"k";a=1`:                             `k`, `"k"; a;b="x;\"";c=?0;d=:aGk=:`: `k`, `"k;a=1"`: `k;a=1`, `k;a=1`: `k;a=1`,
 
+	`"k";`: ``, `"k";a="`: ``, `"k";a=1, "j"`: ``, `"k" a`: ``,
 	``: ``, ` `: ``, `""`: ``, `"`: ``, `"k`: ``, `"k\`: ``, `"k\"`: ``, `"a"b"`: ``, `"\n"`: ``, "a\tb": ``,
 	strings.Repeat("k", 256): ``,
 }
@@ -35,7 +37,7 @@ func FuzzParseKey(f *testing.F) {
 			t.Fatalf("%q gave %q", value, key)
 		}
 		quoted := `"` + strings.NewReplacer(`\`, `\\`, `"`, `\"`).Replace(key) + `"`
-		if sent := strings.Trim(value, " \t"); sent != key && sent != quoted {
+		if sent := strings.Trim(value, " \t"); sent != key && !strings.HasPrefix(sent, quoted) {
 			t.Fatalf("%q gave %q, which is neither its bare nor its quoted text", value, key)
 		}
 		if again, err := parseKey([]string{quoted}); again != key {

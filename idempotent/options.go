@@ -10,7 +10,7 @@ import (
 
 	"github.com/baton/baton/driver"
 	"github.com/baton/baton/internal/httpguard"
-	"github.com/baton/baton/internal/runonce"
+	"github.com/baton/baton/internal/runonce/results"
 )
 
 // An Option configures a [Guard]. [New] reports a bad one.
@@ -21,7 +21,7 @@ type Option func(*Guard) error
 func Keep(d time.Duration) Option {
 	return func(g *Guard) error {
 		g.keep = d
-		return runonce.Within("Keep", d, time.Millisecond, runonce.MaxDuration)
+		return results.Within("Keep", d, time.Millisecond, results.MaxDuration)
 	}
 }
 
@@ -34,7 +34,7 @@ func Dedupe(d time.Duration) Option {
 		if g.dedupe = d; d == 0 {
 			return nil
 		}
-		return runonce.Within("Dedupe", d, time.Millisecond, runonce.MaxDuration)
+		return results.Within("Dedupe", d, time.Millisecond, results.MaxDuration)
 	}
 }
 
@@ -82,7 +82,7 @@ func Methods(methods ...string) Option {
 func Wait(d time.Duration) Option {
 	return func(g *Guard) error {
 		g.runner.Wait = d
-		return runonce.Within("Wait", d, 0, runonce.MaxDuration)
+		return results.Within("Wait", d, 0, results.MaxDuration)
 	}
 }
 
@@ -100,7 +100,7 @@ func InFlight(h http.Handler) Option {
 func MaxBody(n int) Option {
 	return func(g *Guard) error {
 		g.maxBody = n
-		return runonce.Within("MaxBody", n, 1, 1<<30)
+		return results.Within("MaxBody", n, 1, 1<<30)
 	}
 }
 
@@ -108,11 +108,14 @@ func MaxBody(n int) Option {
 // comes while n others are being served. With [MaxBody] and [MaxResponse] it
 // bounds the Guard's memory. Guards that are given one such Option share its
 // count. By default there is no limit.
+//
+// So that slow clients cannot keep the places, a body then has 30 seconds, and one
+// more for each 8 KiB that has come. A slower one gets 408.
 func MaxInFlight(n int) Option {
 	places := make(chan struct{}, max(n, 0))
 	return func(g *Guard) error {
 		g.places = places
-		return runonce.Within("MaxInFlight", n, 1, math.MaxInt32)
+		return results.Within("MaxInFlight", n, 1, math.MaxInt32)
 	}
 }
 
@@ -122,7 +125,7 @@ func MaxInFlight(n int) Option {
 func MaxResponse(n int) Option {
 	return func(g *Guard) error {
 		g.maxResponse = n
-		return runonce.Within("MaxResponse", n, 1, runonce.MaxResult)
+		return results.Within("MaxResponse", n, 1, results.MaxResult)
 	}
 }
 
@@ -130,8 +133,41 @@ func MaxResponse(n int) Option {
 // retry of such a request runs again.
 func StoreErrors() Option {
 	return func(g *Guard) error {
-		g.storeErrors = true
+		g.storeIf = func(status int) bool { return !httpguard.AsksAgain(status) }
 		return nil
+	}
+}
+
+// StoreIf sets which statuses are stored and replayed, in place of the default and of
+// [StoreErrors]. After any other the retry runs again, so fn must accept each status that
+// can follow an effect. A 4xx with Retry-After or WWW-Authenticate, but for 408 and 429,
+// is never stored.
+func StoreIf(fn func(status int) bool) Option {
+	return func(g *Guard) error {
+		g.storeIf = fn
+		return given("StoreIf", fn != nil)
+	}
+}
+
+// RetryInterrupted runs the retry of an interrupted request, which by default gets 410.
+// It is for a handler that is safe to repeat, or that looks first if [Interrupted] is true.
+func RetryInterrupted() Option {
+	return func(g *Guard) error {
+		g.runner.RetryInterrupted = true
+		return nil
+	}
+}
+
+// Timeout ends a guarded handler's context after d. The Guard still waits for the handler,
+// and stores a late success. A late failure counts as interrupted, unless the handler
+// calls [Discard]. By default there is no limit.
+//
+// Other time-out middleware belongs outside the Guard. Inside, it would report a failure
+// while the handler goes on, and the retry would run too.
+func Timeout(d time.Duration) Option {
+	return func(g *Guard) error {
+		g.timeout = d
+		return results.Within("Timeout", d, time.Millisecond, results.MaxDuration)
 	}
 }
 
@@ -162,13 +198,14 @@ func AllowOrigin(origins ...string) Option {
 
 // IgnoreField leaves fields of a JSON body out of the comparison, such as a time
 // that the client sets anew for each retry. Each is a JSON pointer (RFC 6901),
-// such as /meta/sentAt. The handler still gets the whole body.
+// such as /meta/sentAt, in which the step * matches every element or member. The
+// handler still gets the whole body.
 func IgnoreField(pointers ...string) Option {
 	return func(g *Guard) error {
 		for _, text := range pointers {
 			p, ok := parsePointer(text)
 			if !ok {
-				return invalid("IgnoreField: %q is not a JSON pointer to a field, such as /meta/sentAt; write ~ as ~0, and / in a name as ~1", text)
+				return invalid("IgnoreField: %q is not a JSON pointer to a field, such as /meta/sentAt or /items/*/sentAt; write ~ as ~0, and / in a name as ~1", text)
 			}
 			g.ignored = append(g.ignored, p)
 		}

@@ -52,6 +52,20 @@ func TestIgnoreField(t *testing.T) {
 	}
 }
 
+func TestIgnoreFieldWithAWildcard(t *testing.T) {
+	for _, c := range []struct{ pointer, first, same, other string }{
+		{"/*/try", `[{"id":1,"try":1},{"id":2,"try":1},3]`, `[{"id":1,"try":2},{"id":2},3]`, `[{"id":1,"try":1},{"id":3,"try":1},3]`},
+		{"/by/*/try", `{"by":{"a":{"try":1},"b":{"try":1}}}`, `{"by":{"a":{"try":2},"b":{"try":3}}}`, `{"by":{"a":{"try":1},"c":{"try":1}}}`},
+		{"/*/*/try", `[[{"try":1}],[]]`, `[[{"try":2}],[]]`, `[[],[{"try":1}]]`},
+		{"/meta/*", `{"id":1,"meta":{"a":1}}`, `{"id":1,"meta":{"b":2}}`, `{"id":2,"meta":{"a":1}}`},
+	} {
+		s := newShop(t, idempotent.IgnoreField(c.pointer))
+		send(s, order("k", c.first)).wantFresh(t, 1)
+		send(s, order("k", c.same)).wantReplay(t, 1)
+		send(s, order("k", c.other)).wantProblem(t, 422, "another payload")
+	}
+}
+
 func TestInstancesWithAndWithoutIgnoreFieldShareResponses(t *testing.T) {
 	plain := newShop(t)
 	ignoring := newShopOn(t, plain.store, idempotent.IgnoreField("/at"))
@@ -150,6 +164,7 @@ func TestNewRefusesBadHeadersPointersAndOrigins(t *testing.T) {
 	for want, opts := range map[string][]idempotent.Option{
 		"KeyHeader":    {idempotent.KeyHeader(""), idempotent.KeyHeader("X-Id:"), idempotent.KeyHeader("a b")},
 		"JSON pointer": {idempotent.IgnoreField(""), idempotent.IgnoreField("meta.at"), idempotent.IgnoreField("/a~"), idempotent.IgnoreField("/a", "/~2")},
+		"/items/*/":    {idempotent.IgnoreField("/*"), idempotent.IgnoreField("/**/at"), idempotent.IgnoreField("/items[*]/at"), idempotent.IgnoreField("/at*")},
 		"MaxInFlight":  {idempotent.MaxInFlight(0), idempotent.MaxInFlight(-1)},
 		"an origin": {
 			idempotent.AllowOrigin(""), idempotent.AllowOrigin("null"), idempotent.AllowOrigin("shop.example"),

@@ -7,8 +7,10 @@ import (
 	"strings"
 )
 
-// A pointer is the steps of a JSON pointer, at least one.
+// A pointer is the steps of a JSON pointer, at least one of them no wildcard.
 type pointer []string
+
+const wildcard = "*"
 
 var (
 	pointerSyntax = regexp.MustCompile(`^/([^~]|~[01])*$`)
@@ -21,9 +23,12 @@ func parsePointer(text string) (p pointer, ok bool) {
 		return nil, false
 	}
 	for step := range strings.SplitSeq(text[1:], "/") {
-		p = append(p, unescapeStep.Replace(step))
+		if step != wildcard && (strings.Trim(step, wildcard) != step || strings.Contains(step, "[*]")) {
+			return nil, false // a pattern of another language, which would match nothing
+		}
+		p, ok = append(p, unescapeStep.Replace(step)), ok || step != wildcard
 	}
-	return p, true
+	return p, ok
 }
 
 // without takes and returns canonical JSON, in which no key is there twice and no
@@ -43,16 +48,24 @@ func (p pointer) remove(value json.RawMessage) json.RawMessage {
 	var object map[string]json.RawMessage
 	var array []json.RawMessage
 	switch {
-	case value[0] == '{' && json.Unmarshal(value, &object) == nil && object[p[0]] != nil:
-		if object[p[0]] = p[1:].remove(object[p[0]]); len(p) == 1 {
-			delete(object, p[0])
+	case value[0] == '{' && json.Unmarshal(value, &object) == nil:
+		for name, member := range object {
+			switch {
+			case p[0] != wildcard && p[0] != name:
+			case len(p) == 1:
+				delete(object, name)
+			default:
+				object[name] = p[1:].remove(member)
+			}
 		}
 		value, _ = json.Marshal(object) // its members are valid
 	case value[0] == '[' && json.Unmarshal(value, &array) == nil:
-		if i, err := strconv.Atoi(p[0]); err == nil && i >= 0 && i < len(array) && strconv.Itoa(i) == p[0] {
-			array[i] = p[1:].remove(array[i])
-			value, _ = json.Marshal(array)
+		for i, element := range array {
+			if p[0] == wildcard || p[0] == strconv.Itoa(i) {
+				array[i] = p[1:].remove(element)
+			}
 		}
+		value, _ = json.Marshal(array)
 	}
 	return value
 }

@@ -27,7 +27,7 @@ const (
 // are varints, and each string follows its length: a header need not be UTF-8.
 //
 // A request's essence, if it is not its payload, is kept in the name of a header
-// without values. No client is sent that, also by a version that knows no essence.
+// without values. No client is sent that.
 type record struct {
 	payload digest // of the request that it answered
 	status  int

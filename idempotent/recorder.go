@@ -8,6 +8,7 @@ import (
 	"net/http"
 	"slices"
 	"strings"
+	"time"
 )
 
 // A recorder is the handler's ResponseWriter. It holds the response back until
@@ -24,6 +25,7 @@ type recorder struct {
 	header http.Header // the handler's
 	frozen http.Header // the handler's when it set the status
 	status int
+	began  time.Time // when it set the status
 
 	body     []byte // all of it, or once tooLarge only what is unsent
 	sent     int    // bytes of body
@@ -47,7 +49,7 @@ func (r *recorder) WriteHeader(status int) {
 		r.client.WriteHeader(status)
 		r.show(r.outer)
 	default:
-		r.status, r.frozen = status, r.header.Clone()
+		r.status, r.frozen, r.began = status, r.header.Clone(), time.Now()
 	}
 }
 

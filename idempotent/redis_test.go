@@ -45,7 +45,7 @@ func TestRoundTripsOnRedis(t *testing.T) {
 		},
 	})
 	t.Cleanup(func() { _ = client.Close() })
-	s := newShopOn(t, redisstore.New(client))
+	s := newShopOn(t, redisstore.New(client, redisstore.RestartGrace(0)))
 
 	// The least of several, since connecting, loading scripts and the client's
 	// upkeep are no part of a request's cost. Nor is making one of the store's 32
@@ -58,8 +58,8 @@ func TestRoundTripsOnRedis(t *testing.T) {
 		send(s, order(fmt.Sprint(run), "{}")).wantReplay(t, run)
 		replay = min(replay, writes.Load())
 	}
-	if first != 5 || replay != 1 {
-		t.Errorf("a first request took %d round trips and a replay %d, want 5 and 1", first, replay)
+	if first != 2 || replay != 1 {
+		t.Errorf("a first request took %d round trips and a replay %d, want 2 and 1", first, replay)
 	}
 }
 
@@ -104,7 +104,7 @@ func TestBorrowedClientWithACacheRunsEachKeyOnce(t *testing.T) {
 	for i := range shops {
 		client := redis.NewClient(&redis.Options{Addr: addr, ClientSideCacheConfig: &redis.ClientSideCacheConfig{}})
 		t.Cleanup(func() { _ = client.Close() })
-		shops[i] = newShopOn(t, redisstore.New(client), idempotent.Wait(time.Minute))
+		shops[i] = newShopOn(t, redisstore.New(client, redisstore.RestartGrace(0)), idempotent.Wait(time.Minute))
 	}
 	for key := range keys {
 		other := sendLater(shops[0], order(fmt.Sprint(key), "{}"))
@@ -127,7 +127,7 @@ func TestSharesALockWithASpringService(t *testing.T) {
 		}
 		return set
 	}
-	d, err := driver.Open(t.Context(), server.URL()+"?layout=plain")
+	d, err := driver.Open(t.Context(), server.URL()+"&layout=plain")
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -2,26 +2,26 @@ package idempotent
 
 import (
 	"bytes"
-	"context"
 	"errors"
 	"fmt"
 	"io"
 	"net/http"
+	"os"
 	"slices"
 	"strings"
 
 	"github.com/baton/baton/internal/httpguard"
-	"github.com/baton/baton/internal/runonce"
+	"github.com/baton/baton/internal/runonce/results"
 )
 
-type digest = runonce.Digest
+type digest = results.Digest
 
 // A request is one that the Guard has taken charge of.
 type request struct {
 	*http.Request // a copy that the client cannot cancel, with the body put back
 
-	body  []byte
-	keyed bool
+	body        []byte
+	keyed, form bool
 
 	// payload stands for the query and the body. essence is the same, but
 	// without a form's boundary and the ignored fields.
@@ -29,7 +29,21 @@ type request struct {
 
 	// ids reveal nothing of the request. Requests that share one are the same.
 	ids []string
+	// alias is the same for a retry with a refreshed token or session. It can be empty.
+	alias string
 }
+
+// key returns the value of [Key].
+func (q *request) key() string {
+	if !q.keyed {
+		return ""
+	}
+	return q.ids[0]
+}
+
+// uniqueKey is the length from which a key is taken to be random, so that two
+// users do not choose the same one.
+const uniqueKey = 32
 
 // A sender is who sent a request, and with which key, if any.
 type sender struct{ caller, key string }
@@ -63,13 +77,13 @@ func (g *Guard) admit(r *http.Request) (*sender, *httpguard.Problem) {
 	return &sender{caller, key}, nil
 }
 
-// read takes charge of a request, or refuses it.
-func (g *Guard) read(r *http.Request, from *sender) (*request, *httpguard.Problem) {
-	body, refusal := g.readBody(r)
+// read takes charge of a copy of a request, or refuses it.
+func (g *Guard) read(w http.ResponseWriter, r *http.Request, from *sender) (*request, *httpguard.Problem) {
+	body, refusal := g.readBody(w, r)
 	if refusal != nil {
 		return nil, refusal
 	}
-	q := &request{Request: r.WithContext(context.WithoutCancel(r.Context())), body: body, keyed: from.key != ""}
+	q := &request{Request: r, body: body, keyed: from.key != ""}
 	q.Body = io.NopCloser(bytes.NewReader(body))
 	if err := g.digest(q); err != nil {
 		return nil, badRequest(fmt.Sprintf("The form %v.", err))
@@ -78,16 +92,20 @@ func (g *Guard) read(r *http.Request, from *sender) (*request, *httpguard.Proble
 	return q, nil
 }
 
-func (g *Guard) readBody(r *http.Request) ([]byte, *httpguard.Problem) {
+func (g *Guard) readBody(w http.ResponseWriter, r *http.Request) ([]byte, *httpguard.Problem) {
 	if r.ContentLength > int64(g.maxBody) {
 		return nil, bodyTooLarge(int64(g.maxBody))
 	}
 	if r.Body == nil {
 		return nil, nil
 	}
-	body, err := io.ReadAll(http.MaxBytesReader(nil, r.Body, int64(g.maxBody)))
+	body, err := io.ReadAll(g.limitReading(w, r, http.MaxBytesReader(nil, r.Body, int64(g.maxBody))))
 	if over, ok := errors.AsType[*http.MaxBytesError](err); ok {
 		return nil, bodyTooLarge(over.Limit)
+	}
+	if errors.Is(err, os.ErrDeadlineExceeded) {
+		w.Header().Set("Connection", "close") // or the server would wait for the rest
+		return nil, &httpguard.Problem{Status: http.StatusRequestTimeout, Detail: "The request's body did not arrive in full within its time."}
 	}
 	if err != nil {
 		return nil, badRequest("The request's body did not arrive in full.")
@@ -107,7 +125,7 @@ func (g *Guard) digest(q *request) error {
 	if g.fingerprint != nil {
 		content, query = g.fingerprint(q.withBody(), q.body), nil
 	}
-	sum := func(parts ...[]byte) digest { return runonce.Hash(append(parts, query...)...) }
+	sum := func(parts ...[]byte) digest { return results.Hash(append(parts, query...)...) }
 	content, isJSON := canonicalJSON(content)
 	q.payload = sum(content)
 	q.essence = q.payload
@@ -119,23 +137,31 @@ func (g *Guard) digest(q *request) error {
 	}
 	parts, err := formParts(q.Header, q.body)
 	if parts != nil {
-		q.essence = sum(parts...)
+		q.essence, q.form = sum(parts...), true
 	}
 	return err
 }
 
-// identify gives a request without a key an ID for its payload as well as for its
-// essence, since an instance that knows no essence looks only for the first.
+// identify gives a request one ID. If it has no key and some of its fields are ignored,
+// it gets a second for its whole payload, which an instance without IgnoreField looks for.
 func (q *request) identify(from *sender) {
 	// A router may have cut a prefix off the URL, so the path as sent counts too.
 	sent, _, _ := strings.Cut(q.RequestURI, "?")
 	parts := [][]byte{[]byte(from.caller), []byte(q.Method), []byte(sent), []byte(q.URL.EscapedPath()), []byte(from.key)}
 	if q.keyed {
-		q.ids = []string{runonce.Hash(parts...).String()}
+		q.ids = []string{results.Hash(parts...).String()}
+		if len(from.key) < uniqueKey {
+			return
+		}
+		if rest := withoutCredentials(from.caller, q.Request); rest != from.caller {
+			parts[0] = []byte(rest)
+			q.alias = results.Hash(append(parts, q.essence[:])...).String()
+		}
 		return
 	}
-	for _, content := range slices.Compact([]digest{q.essence, q.payload}) {
-		q.ids = append(q.ids, runonce.Hash(append(parts, content[:])...).String())
+	q.ids = []string{results.Hash(append(parts, q.essence[:])...).String()}
+	if q.payload != q.essence && !q.form {
+		q.ids = append(q.ids, results.Hash(append(parts, q.payload[:])...).String())
 	}
 }
 

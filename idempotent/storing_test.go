@@ -11,6 +11,7 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/baton/baton/driver"
 	"github.com/baton/baton/idempotent"
 	"github.com/baton/baton/store/memstore"
 )
@@ -35,8 +36,9 @@ func TestAnswerThatAsksForTheRequestAgainIsNotStored(t *testing.T) {
 	}{
 		{301, "", false}, {307, "", false}, {308, "", false}, {401, "", false}, {407, "", false}, {411, "", false},
 		{415, "", false}, {417, "", false}, {421, "", false}, {425, "", false}, {426, "", false}, {428, "", false},
-		{431, "", false}, {403, "WWW-Authenticate", false}, {403, "Retry-After", false}, {413, "Retry-After", false},
-		{302, "", true}, {303, "", true}, {303, "Retry-After", true}, {202, "Retry-After", true}, {403, "", true},
+		{431, "", false}, {400, "WWW-Authenticate", false}, {400, "Retry-After", false}, {413, "Retry-After", false},
+		{302, "", true}, {303, "", true}, {303, "Retry-After", true}, {202, "Retry-After", true}, {400, "", true},
+		{403, "", false}, {406, "", false}, {412, "", false}, {423, "", false}, {402, "", true}, {404, "", true},
 	} {
 		for _, opt := range []idempotent.Option{nil, idempotent.StoreErrors()} {
 			s := newShop(t, opt)
@@ -55,6 +57,17 @@ func TestAnswerThatAsksForTheRequestAgainIsNotStored(t *testing.T) {
 	}
 }
 
+func TestStoreIf(t *testing.T) {
+	for status, stored := range map[int]bool{201: true, 403: true, 503: true, 400: false, 303: false} {
+		s := newShop(t, idempotent.StoreIf(func(status int) bool { return status == 201 || status == 403 || status == 503 }))
+		s.handle = func(w http.ResponseWriter, _ *http.Request, _ int) { w.WriteHeader(status) }
+		send(s, order("k", "{}"))
+		if r := send(s, order("k", "{}")); r.Code != status || (s.runs.Load() == 1) != stored {
+			t.Errorf("after %d, the retry got %d in run %d", status, r.Code, s.runs.Load())
+		}
+	}
+}
+
 // A crampedStore can be read, but takes no value above its room.
 type crampedStore struct {
 	*memstore.Store
@@ -68,10 +81,25 @@ func (s *crampedStore) SaveResponse(ctx context.Context, key string, value []byt
 	return s.Store.SaveResponse(ctx, key, value, keep)
 }
 
-func TestStoreThatTakesNoWritesTurnsNewRequestsAway(t *testing.T) {
+func (s *crampedStore) SwapResponse(ctx context.Context, key string, old, value []byte, keep time.Duration) ([]byte, error) {
+	if int64(len(value)) > s.room.Load() {
+		return nil, errors.New("no space left")
+	}
+	return s.Store.SwapResponse(ctx, key, old, value, keep)
+}
+
+func TestStoreThatTakesNoMarkRunsNothing(t *testing.T) {
+	responses := &crampedStore{Store: memstore.New()}
+	s := newShop(t, idempotent.Responses(responses))
+	send(s, order("a", "{}")).wantProblem(t, 503, "not processed")
+	responses.room.Store(1000)
+	send(s, order("a", "{}")).wantFresh(t, 1)
+}
+
+func TestStoreWithoutMarksThatTakesNoWritesTurnsNewRequestsAway(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		responses := &crampedStore{Store: memstore.New()}
-		s := newShop(t, idempotent.Responses(responses))
+		s := newShop(t, idempotent.Responses(struct{ driver.Responses }{responses}))
 		responses.room.Store(1000)
 		send(s, order("a", "{}")).wantFresh(t, 1)
 

@@ -45,8 +45,8 @@ func Example() {
 		switch {
 		case err == nil, errors.Is(err, once.ErrNotKept):
 			m.Ack()
-		case errors.Is(err, once.ErrMismatch):
-			m.Reject(err)
+		case errors.Is(err, once.ErrInterrupted), errors.Is(err, once.ErrMismatch):
+			m.Reject(err) // to a dead-letter queue, for a person
 		default:
 			m.RetryLater(err)
 		}

@@ -3,9 +3,10 @@
 // It is for messages, remote calls and jobs. Package idempotent does the same
 // for HTTP.
 //
-// The function's effect and the stored result are two writes, so a crash between
-// them lets the next delivery run again. Where the effect is in one SQL database,
-// sqlguard.Guard.Once has no such gap.
+// A key is marked as started before the function runs. If the process then dies,
+// nobody knows whether the work took effect, and the next delivery gets
+// [ErrInterrupted]. Where the effect is in one SQL database, sqlguard.Guard.Once
+// has no such doubt.
 package once
 
 import (
@@ -17,6 +18,7 @@ import (
 	"github.com/baton/baton"
 	"github.com/baton/baton/driver"
 	"github.com/baton/baton/internal/runonce"
+	"github.com/baton/baton/internal/runonce/results"
 )
 
 // Match these with [errors.Is].
@@ -24,12 +26,17 @@ var (
 	// ErrInFlight means that another run with this key is under way. Try again
 	// later. The error also matches [baton.ErrBusy].
 	ErrInFlight = errors.New("another run is under way")
+	// ErrInterrupted means that an earlier run with this key began and did not say
+	// how it ended, so it may have taken effect. The function did not run. Find out,
+	// and call [Guard.Forget] to run it again. A function that cannot tell whether
+	// it took effect returns an error that wraps this one.
+	ErrInterrupted = runonce.ErrInterrupted
 	// ErrMismatch means that the key was used with another payload.
-	ErrMismatch = runonce.ErrMismatch
+	ErrMismatch = results.ErrMismatch
 	// ErrNotKept means that the function has succeeded, now or earlier, but that
 	// its result was over 7 MiB or the store did not take it. Treat the work as
 	// done: acknowledge the message.
-	ErrNotKept = runonce.ErrNotKept
+	ErrNotKept = results.ErrNotKept
 )
 
 // A Guard runs functions once for each key. It is safe for concurrent use.
@@ -64,41 +71,46 @@ func New(locker *baton.Locker, opts ...Option) (*Guard, error) {
 // key, with replayed set. A key has 1 to 512 bytes. The payload says what the
 // work is, and is compared byte for byte: another one gives [ErrMismatch].
 //
-// An error or a panic of fn stores nothing, so the next delivery runs. An empty
-// result is a result.
+// An error or a panic of fn stores nothing, so the next delivery runs, unless the
+// lock was lost by then or the error wraps [ErrInterrupted] or [baton.ErrLost]. An
+// empty result is a result.
 //
 // fn's context ends when ctx does or the key's lock is lost. If fn returns nil
 // all the same, its result is stored, and Do returns it also beside an error:
 // [ErrNotKept], or [baton.ErrLost] if a duplicate may have run meanwhile.
 func (g *Guard) Do(ctx context.Context, key string, payload []byte, fn func(context.Context) ([]byte, error)) (result []byte, replayed bool, err error) {
-	if err := runonce.CheckKey(key); err != nil {
+	if err := results.CheckKey(key); err != nil {
 		return nil, false, wrap(err)
 	}
 	if fn == nil {
 		return nil, false, fmt.Errorf("once: %w function: nil", driver.ErrInvalid)
 	}
-	digest := runonce.Hash(payload)
+	digest := results.Hash(payload)
 	var failed error
 	ran, err := g.runner.Do(ctx, runonce.Call{
 		IDs: []string{g.id(key)}, Keep: g.keep,
 		Replay: func(stored []byte) (err error) {
-			result, err = runonce.Decode(stored, digest)
+			result, err = results.Decode(stored, digest)
 			replayed = err == nil || errors.Is(err, ErrNotKept)
 			return err
 		},
-		Run: func(ctx context.Context, out *runonce.Outcome) {
+		Failed: func(err error) { failed = err },
+		Run: func(ctx context.Context, again bool, out *runonce.Outcome) {
+			if again != Interrupted(ctx) {
+				ctx = context.WithValue(ctx, interruptedKey{}, again)
+			}
 			if result, failed = fn(ctx); failed != nil {
-				result = nil
+				result, out.Failure, out.Interrupted = nil, failed, errors.Is(failed, ErrInterrupted) || errors.Is(failed, baton.ErrLost)
 				return
 			}
-			out.Notice = runonce.EncodeNotKept(digest)
-			if failed = wrap(runonce.CheckResult(result)); failed == nil {
-				out.Value = runonce.Encode(digest, result)
+			out.Notice = results.EncodeNotKept(digest)
+			if failed = wrap(results.CheckResult(result)); failed == nil {
+				out.Value = results.Encode(digest, result)
 			}
 		},
 	})
 	switch {
-	case !ran:
+	case !ran && failed == nil:
 		return result, replayed, refusal(err)
 	case err == nil:
 		return result, false, failed
@@ -106,10 +118,19 @@ func (g *Guard) Do(ctx context.Context, key string, payload []byte, fn func(cont
 	return result, false, errors.Join(failed, wrap(err))
 }
 
-// Forget removes the key's result, so that the next delivery runs. It is no error
-// if there is none. It fails with [ErrInFlight] while a run is under way.
+type interruptedKey struct{}
+
+// Interrupted reports, inside the function of a Guard with [RetryInterrupted], whether
+// an earlier run with this key was interrupted and may have taken effect.
+func Interrupted(ctx context.Context) bool {
+	again, _ := ctx.Value(interruptedKey{}).(bool)
+	return again
+}
+
+// Forget removes the key's result, or its record of an interruption, so that the next
+// delivery runs. It is no error if there is none. It fails with [ErrInFlight] while a run is under way.
 func (g *Guard) Forget(ctx context.Context, key string) error {
-	if err := runonce.CheckKey(key); err != nil {
+	if err := results.CheckKey(key); err != nil {
 		return wrap(err)
 	}
 	return refusal(g.runner.Forget(ctx, g.id(key)))
@@ -117,7 +138,7 @@ func (g *Guard) Forget(ctx context.Context, key string) error {
 
 // id is part of the stored format.
 func (g *Guard) id(key string) string {
-	return runonce.Hash([]byte("once"), []byte(g.scope), []byte(key)).String()
+	return results.Hash([]byte("once"), []byte(g.scope), []byte(key)).String()
 }
 
 func refusal(err error) error {

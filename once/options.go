@@ -5,7 +5,7 @@ import (
 	"time"
 
 	"github.com/baton/baton/driver"
-	"github.com/baton/baton/internal/runonce"
+	"github.com/baton/baton/internal/runonce/results"
 )
 
 // An Option configures a [Guard]. [New] reports a bad one.
@@ -16,22 +16,34 @@ type Option func(*Guard) error
 func Keep(d time.Duration) Option {
 	return func(g *Guard) error {
 		g.keep = d
-		return runonce.Within("Keep", d, time.Millisecond, runonce.MaxDuration)
+		return results.Within("Keep", d, time.Millisecond, results.MaxDuration)
+	}
+}
+
+// RetryInterrupted runs the function again for a key whose earlier run was
+// interrupted, in place of [ErrInterrupted]. It is for work that is safe to repeat,
+// or that asks [Interrupted] and looks before it acts.
+func RetryInterrupted() Option {
+	return func(g *Guard) error {
+		g.runner.RetryInterrupted = true
+		return nil
 	}
 }
 
 // Wait makes a duplicate wait up to d for the run that is under way, and then get
-// its result. If that run stored none, the duplicate runs in its place. By default
-// a duplicate gets [ErrInFlight] at once.
+// its result. If that run failed, the duplicate runs in its place. A Guard's callers
+// that wait for one key share that run, and its error. By default a duplicate gets
+// [ErrInFlight] at once.
 func Wait(d time.Duration) Option {
 	return func(g *Guard) error {
 		g.runner.Wait = d
-		return runonce.Within("Wait", d, 0, runonce.MaxDuration)
+		return results.Within("Wait", d, 0, results.MaxDuration)
 	}
 }
 
 // Responses sets where results are kept. The default is the Locker's store;
-// another Locker's is its Driver, asserted to [driver.Responses].
+// another Locker's is its Driver, asserted to [driver.Responses]. A store that is no
+// [driver.Forgetter] gets no marks, so a run that is interrupted is run again.
 func Responses(store driver.Responses) Option {
 	return func(g *Guard) error {
 		if g.runner.Responses = store; store == nil {

@@ -1,5 +1,5 @@
 // Package otelbaton reports what a Locker does to OpenTelemetry: metrics, and a
-// span for each wait and each hold.
+// span for each wait, each hold and each look for a stored result.
 package otelbaton
 
 import (
@@ -46,6 +46,7 @@ func Observe(opts ...Option) baton.Option {
 	}
 	o.waitTime = o.seconds("baton.wait.duration", "Time from asking for a lock to getting it or giving up.")
 	o.holdTime = o.seconds("baton.hold.duration", "Time from getting a lock to releasing or losing it.")
+	o.lookTime = o.seconds("baton.look.duration", "Time that the store took to say whether it has a result.")
 	o.waiters = o.gauge("baton.waiters", "Calls that are waiting for a lock.")
 	o.holds = o.gauge("baton.holds", "Locks that are held.")
 	o.losses = o.counter("baton.losses", "Holds that were lost before Unlock.")
@@ -59,9 +60,9 @@ type observer struct {
 	tracer trace.Tracer
 	group  func(string) string
 
-	waitTime, holdTime        metric.Float64Histogram
-	waiters, holds            metric.Int64UpDownCounter
-	losses, failures, replays metric.Int64Counter
+	waitTime, holdTime, lookTime metric.Float64Histogram
+	waiters, holds               metric.Int64UpDownCounter
+	losses, failures, replays    metric.Int64Counter
 }
 
 func (o *observer) observe(ctx context.Context, e baton.Event) {
@@ -73,7 +74,8 @@ func (o *observer) observe(ctx context.Context, e baton.Event) {
 		fallthrough
 	case baton.EventGaveUp:
 		o.waiters.Add(ctx, -1, o.labels(e))
-		o.finish(ctx, "baton.wait", o.waitTime, e)
+		o.finish(ctx, "baton.wait", o.waitTime, e, attribute.Float64("baton.queued_seconds", e.Queued.Seconds()),
+			attribute.Float64("baton.store_seconds", (time.Since(e.Since)-e.Queued).Seconds()))
 	case baton.EventLost:
 		o.losses.Add(ctx, 1, o.labels(e))
 		fallthrough
@@ -82,19 +84,23 @@ func (o *observer) observe(ctx context.Context, e baton.Event) {
 		o.finish(ctx, "baton.hold", o.holdTime, e)
 	case baton.EventRenewFailed:
 		o.failures.Add(ctx, 1, o.labels(e))
+	case baton.EventLooked:
+		o.finish(ctx, "baton.look", o.lookTime, e)
 	case baton.EventReplayed:
 		o.replays.Add(ctx, 1, o.labels(e))
 	}
 }
 
-// finish records a wait or a hold. Its span is made only now, and backdated, so
+// finish records a wait, a hold or a look. Its span is made only now, and backdated, so
 // that the observer keeps no state per lock.
-func (o *observer) finish(ctx context.Context, name string, durations metric.Float64Histogram, e baton.Event) {
+func (o *observer) finish(ctx context.Context, name string, durations metric.Float64Histogram, e baton.Event, more ...attribute.KeyValue) {
 	result := attribute.String("baton.outcome", outcome(e))
 	durations.Record(ctx, time.Since(e.Since).Seconds(), o.labels(e, result))
-	_, span := o.tracer.Start(ctx, name, trace.WithTimestamp(e.Since), trace.WithAttributes(
-		attribute.String("baton.name", e.Name), attribute.String("baton.mode", e.Mode),
-		attribute.Int64("baton.token", e.Token), result))
+	if e.Mode != "" { // a look has no claim
+		more = append(more, attribute.String("baton.mode", e.Mode), attribute.Int64("baton.token", e.Token))
+	}
+	_, span := o.tracer.Start(ctx, name, trace.WithTimestamp(e.Since),
+		trace.WithAttributes(append(more, attribute.String("baton.name", e.Name), result)...))
 	if e.Err != nil && !errors.Is(e.Err, baton.ErrBusy) {
 		span.SetStatus(codes.Error, e.Err.Error())
 	}
@@ -117,6 +123,8 @@ func outcome(e baton.Event) string {
 		return "granted"
 	case e.Kind == baton.EventLost:
 		return "lost"
+	case e.Err == nil && e.Kind == baton.EventLooked:
+		return "answered"
 	case e.Err == nil:
 		return "released"
 	case errors.Is(e.Err, baton.ErrBusy):

@@ -18,6 +18,8 @@ import (
 	"go.opentelemetry.io/otel/sdk/trace/tracetest"
 
 	"github.com/baton/baton"
+	"github.com/baton/baton/driver"
+	"github.com/baton/baton/once"
 	"github.com/baton/baton/otelbaton"
 	"github.com/baton/baton/store/memstore"
 )
@@ -117,6 +119,102 @@ func TestEachWaitAndHoldIsASpanUnderTheCallers(t *testing.T) {
 		want := []string{"baton.wait 0s Unset", "baton.wait 1s Unset", "baton.hold 5s Error", "baton.wait 4s Unset"}
 		if !slices.Equal(got, want) {
 			t.Errorf("got %q, want %q", got, want)
+		}
+	})
+}
+
+// A slowStore takes its time to answer a new claim or a look.
+type slowStore struct {
+	driver.Driver
+	driver.Responses
+	delay time.Duration
+}
+
+func (s slowStore) Enqueue(ctx context.Context, c driver.Claim) (driver.Status, error) {
+	time.Sleep(s.delay)
+	return s.Driver.Enqueue(ctx, c)
+}
+
+func (s slowStore) LoadResponse(ctx context.Context, key string) ([]byte, error) {
+	time.Sleep(s.delay)
+	return s.Responses.LoadResponse(ctx, key)
+}
+
+// traced returns a Locker, and a function that describes its waits and looks so far.
+func traced(t *testing.T, d driver.Driver) (*baton.Locker, func() []string) {
+	spans := tracetest.NewSpanRecorder()
+	locker, err := baton.New(d, otelbaton.Observe(otelbaton.TracerProvider(sdktrace.NewTracerProvider(sdktrace.WithSpanProcessor(spans)))))
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() { _ = locker.Close() })
+	return locker, func() (texts []string) {
+		for _, s := range spans.Ended() {
+			set := attribute.NewSet(s.Attributes()...)
+			value := func(key attribute.Key) attribute.Value {
+				v, _ := set.Value(key)
+				return v
+			}
+			text := fmt.Sprint(s.Name(), " ", value("baton.outcome").AsString(), " ", s.EndTime().Sub(s.StartTime()))
+			switch s.Name() {
+			case "baton.wait":
+				texts = append(texts, fmt.Sprintf("%s queued=%v store=%v", text, value("baton.queued_seconds").AsFloat64(), value("baton.store_seconds").AsFloat64()))
+			case "baton.look":
+				texts = append(texts, text)
+			}
+		}
+		return texts
+	}
+}
+
+func TestASpanTellsContentionFromASlowStore(t *testing.T) {
+	for want, slow := range map[string]func(*memstore.Store, *baton.Locker) driver.Driver{
+		"baton.wait granted 2s queued=2 store=0": func(store *memstore.Store, other *baton.Locker) driver.Driver {
+			lock, _ := other.Lock(context.Background(), "x")
+			time.AfterFunc(2*time.Second, func() { _ = lock.Unlock(context.Background()) })
+			return store
+		},
+		"baton.wait granted 2s queued=0 store=2": func(store *memstore.Store, _ *baton.Locker) driver.Driver {
+			return slowStore{store, store, 2 * time.Second}
+		},
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			store := memstore.New()
+			other, _ := traced(t, store)
+			locker, spans := traced(t, slow(store, other))
+			if _, err := locker.Lock(t.Context(), "x"); err != nil {
+				t.Fatal(err)
+			}
+			if got := spans(); !slices.Equal(got, []string{want}) {
+				t.Errorf("got %q, want %q", got, want)
+			}
+		})
+	}
+}
+
+func TestALookForAResultIsASpan(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		store := memstore.New()
+		for _, c := range []struct {
+			store  driver.Driver
+			outage bool
+			want   string
+		}{
+			{store, false, "baton.wait granted 0s queued=0 store=0"},
+			{store, false, "baton.look answered 0s"},
+			{slowStore{store, store, time.Second}, false, "baton.look answered 1s"},
+			{slowStore{store, store, time.Second}, true, "baton.look unavailable 1s"},
+		} {
+			store.SetOutage(c.outage)
+			locker, spans := traced(t, c.store)
+			guard, err := once.New(locker)
+			if err != nil {
+				t.Fatal(err)
+			}
+			_, _, err = guard.Do(t.Context(), "order", nil, func(context.Context) ([]byte, error) { return nil, nil })
+			if got := spans(); !slices.Contains(got, c.want) || (err != nil) != c.outage {
+				t.Errorf("got %q and %v, want %q", got, err, c.want)
+			}
 		}
 	})
 }

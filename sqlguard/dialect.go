@@ -28,6 +28,11 @@ type dialect struct {
 	lockAll, lockRow string
 
 	conflict func(error) bool
+
+	// endsEarly says that the database may end a transaction and go on taking its
+	// statements. With autocommit off, those begin another one, which can be rolled back.
+	endsEarly                     bool
+	autocommitOff, autocommitBack string
 }
 
 var dialects = map[Dialect]dialect{
@@ -44,6 +49,10 @@ var dialects = map[Dialect]dialect{
 		quoteMark: "`",
 		lockRow:   `SELECT 1 FROM %s AS t WHERE t.%s = ? FOR UPDATE`,
 		conflict:  guardsql.Says("Error 1213"),
+
+		endsEarly:      true,
+		autocommitOff:  `SET @baton_autocommit = @@autocommit, autocommit = 0`,
+		autocommitBack: `SET autocommit = @baton_autocommit`,
 	},
 	SQLite: {
 		Dialect: *guardsql.SQLite,
@@ -52,6 +61,7 @@ var dialects = map[Dialect]dialect{
 		lockAll:   `UPDATE %[1]s SET %[2]s = %[2]s WHERE 0`,
 		lockRow:   `SELECT 1 FROM %s AS t WHERE t.%s = ?`,
 		conflict:  guardsql.Says("database is locked"),
+		endsEarly: true,
 	},
 }
 

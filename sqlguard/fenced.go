@@ -26,14 +26,14 @@ func (g *Guard) Fenced(ctx context.Context, names []string, fn TxFunc) error {
 	if err != nil {
 		return err
 	}
-	return g.transactOn(ctx, g.dialect.Fences, func(ctx context.Context, tx *sql.Tx) error {
+	return g.transactOn(ctx, g.dialect.Fences, func(ctx context.Context, tx *transaction) error {
 		for i, name := range names {
 			if err := g.dialect.Raise(ctx, session{tx}, name, tokens[i]); err != nil {
 				return err
 			}
 		}
 		return nil
-	}, fn)
+	}, calling(fn))
 }
 
 func heldTokens(ctx context.Context, names []string) ([]int64, error) {

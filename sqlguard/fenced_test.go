@@ -116,7 +116,8 @@ func fencedRefusesABrokenHolder(t *testing.T, db *database) {
 	names := []string{"b", "a", "b"}
 	wantError(t, first.DoAll(t.Context(), names, func(ctx context.Context) error {
 		must(t, db.Fenced(ctx, names, takeOne))
-		must(t, second.Break(t.Context(), "b"))
+		_, err := second.Evict(t.Context(), "b", 0)
+		must(t, err)
 		must(t, db.Fenced(hold(t, second, "b"), []string{"b"}, takeOne))
 
 		must(t, baton.Held(ctx, "b").Err()) // so only the table can refuse it

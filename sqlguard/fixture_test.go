@@ -39,7 +39,11 @@ var behaviours = map[string]func(*testing.T, *database){
 	"OnceRunsOnceInACrowd":                onceRunsOnceInACrowd,
 	"OnceDoesNotRunAgainForALargeResult":  onceWithALargeResult,
 	"OnceRemovesExpiredResults":           onceRemovesExpiredResults,
+	"OnceRemovesABacklog":                 onceRemovesABacklog,
 	"OnceRefusesAnUnknownFormat":          onceRefusesAnUnknownFormat,
+	"ATransactionThatHasEndedFails":       anEndedTransactionFails,
+	"ConnectionsGoBackAsTheyCame":         connectionsGoBackAsTheyCame,
+	"ACallInsideAnotherIsRefused":         aCallInsideAnotherIsRefused,
 	"ErrorsAndPanicsRollBack":             errorsAndPanicsRollBack,
 	"HostileNamesStayText":                hostileNamesStayText,
 	"PessimisticRefusesWhatItCannotLock":  pessimisticRefusesWhatItCannotLock,
@@ -50,9 +54,11 @@ var behaviours = map[string]func(*testing.T, *database){
 
 // serverBehaviours need roles, row locks or a network, which SQLite lacks.
 var serverBehaviours = map[string]func(*testing.T, *database){
-	"ARoleWithoutCreateUsesTheSchema": roleWithoutCreate,
-	"OnceWaitsForNoOtherKey":          onceWaitsForNoOtherKey,
-	"OptimisticRetriesADeadlock":      optimisticRetriesADeadlock,
+	"ARoleWithoutCreateUsesTheSchema":   roleWithoutCreate,
+	"OnceWaitsForNoOtherKey":            onceWaitsForNoOtherKey,
+	"NothingIsWrittenAfterADeadlock":    nothingIsWrittenAfterADeadlock,
+	"ADuplicateAloneRunsAfterADeadlock": aDuplicateAloneRunsAfterADeadlock,
+	"OptimisticRetriesADeadlock":        optimisticRetriesADeadlock,
 }
 
 func TestSQLite(t *testing.T) {
@@ -68,7 +74,12 @@ func TestMySQL(t *testing.T) {
 // The server's default isolation is one that would break a read after a wait.
 func TestPostgres(t *testing.T) {
 	t.Parallel()
-	run(t, pgserver.StartWith(t, "default_transaction_isolation=repeatable read"), behaviours, twoBuyers, serverBehaviours)
+	server := pgserver.StartWith(t, "default_transaction_isolation=repeatable read")
+	run(t, server, behaviours, twoBuyers, serverBehaviours)
+	t.Run("OnceReadsNoMoreUnderAnOldSnapshot", func(t *testing.T) {
+		t.Parallel()
+		onceReadsNoMoreUnderAnOldSnapshot(t, server)
+	})
 }
 
 func run(t *testing.T, server *testserver.Store, sets ...map[string]func(*testing.T, *database)) {
@@ -111,7 +122,7 @@ func open(url string) (db *database, err error) {
 	return db, err
 }
 
-func connect(t *testing.T, url string) *database {
+func connect(t testing.TB, url string) *database {
 	t.Helper()
 	db, err := open(url)
 	must(t, err)
@@ -177,7 +188,7 @@ func hold(t *testing.T, locker *baton.Locker, name string, opts ...baton.Option)
 	return lock.Context()
 }
 
-func must(t *testing.T, err error) {
+func must(t testing.TB, err error) {
 	t.Helper()
 	if err != nil {
 		t.Fatal(err)

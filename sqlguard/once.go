@@ -26,13 +26,19 @@ func (g *Guard) Once(ctx context.Context, key string, payload []byte, fn func(co
 	if fn == nil {
 		return nil, false, invalid("function: nil")
 	}
-	d, err := g.dialect.NewDelivery(key, payload, g.keep)
+	d, err := g.dialect.NewDelivery(key, payload, g.keep, g.sweeper)
 	if err != nil {
 		return nil, false, err
 	}
-	claim := func(ctx context.Context, tx *sql.Tx) error { return d.Claim(ctx, session{tx}) }
-	return d.Outcome(g.transactOn(ctx, g.dialect.Results, claim, func(ctx context.Context, tx *sql.Tx) error {
-		return d.Run(ctx, session{tx}, func() ([]byte, error) { return fn(ctx, tx) })
+	claim := func(ctx context.Context, tx *transaction) error { return d.Claim(ctx, session{tx}) }
+	return d.Outcome(g.transactOn(ctx, g.dialect.Results, claim, func(ctx context.Context, tx *transaction) error {
+		return d.Run(ctx, session{tx}, func() (result []byte, err error) {
+			err = tx.call(ctx, func(ctx context.Context, tx *sql.Tx) (err error) {
+				result, err = fn(ctx, tx)
+				return err
+			})
+			return result, err
+		})
 	}))
 }
 

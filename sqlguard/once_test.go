@@ -137,6 +137,22 @@ func onceRemovesExpiredResults(t *testing.T, db *database) {
 	}
 }
 
+// The sweeps' start moves on several times, while most of the rows are still to be removed.
+func onceRemovesABacklog(t *testing.T, db *database) {
+	deliver(t, db.Guard, "first", nothing, "", false, nil)
+	rows := make([]string, 1500)
+	for i := range rows {
+		rows[i] = fmt.Sprintf("('%032d', %d)", i, i/10)
+	}
+	db.exec(t, "INSERT INTO baton_results (id, expires) VALUES "+strings.Join(rows, ", "))
+	for i := range 130 {
+		deliver(t, db.Guard, fmt.Sprint(i), nothing, "", false, nil)
+	}
+	if left := db.number(t, "SELECT count(*) FROM baton_results"); left != 131 {
+		t.Errorf("%d rows are left, want 131", left)
+	}
+}
+
 func onceRefusesAnUnknownFormat(t *testing.T, db *database) {
 	deliver(t, db.Guard, "k", nothing, "", false, nil)
 	db.exec(t, "UPDATE baton_results SET record = '2, which is a later format than this version knows'")
@@ -150,8 +166,8 @@ func onceWaitsForNoOtherKey(t *testing.T, db *database) {
 	deliver(t, db.Guard, "older", nothing, "", false, nil)
 	db.expire(t)
 	during := func(key string, fn onceFunc) onceFunc {
-		return func(ctx context.Context, _ *sql.Tx) ([]byte, error) {
-			ctx, cancel := context.WithTimeout(ctx, 30*time.Second)
+		return func(context.Context, *sql.Tx) ([]byte, error) {
+			ctx, cancel := context.WithTimeout(t.Context(), 30*time.Second)
 			defer cancel()
 			result, _, err := db.Once(ctx, key, nil, fn)
 			return result, err

@@ -14,7 +14,7 @@ import (
 // have no effect outside the transaction. After 32 attempts it fails with
 // ErrConflict. A failed commit is never retried, since it may have taken effect.
 func (g *Guard) Optimistic(ctx context.Context, fn TxFunc) error {
-	return g.transact(ctx, fn, func(context.Context, *sql.Tx) error { return nil })
+	return g.transact(ctx, calling(fn), func(context.Context, *transaction) error { return nil })
 }
 
 // Changed takes the results of a versioned UPDATE, and returns its error, or

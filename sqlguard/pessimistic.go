@@ -40,14 +40,14 @@ func (g *Guard) Pessimistic(ctx context.Context, rows []Row, fn TxFunc) error {
 	rows = slices.SortedFunc(slices.Values(rows), func(a, b Row) int {
 		return cmp.Or(cmp.Compare(a.Table, b.Table), cmp.Compare(a.Column, b.Column), cmp.Compare(sortKey(a), sortKey(b)))
 	})
-	return g.transact(ctx, func(ctx context.Context, tx *sql.Tx) error {
+	return g.transact(ctx, func(ctx context.Context, tx *transaction) error {
 		for _, row := range rows {
-			if err := g.lockRow(ctx, tx, row); err != nil {
+			if err := g.lockRow(ctx, tx.Tx, row); err != nil {
 				return fmt.Errorf("sqlguard: lock a row of %q by %q: %w", row.Table, row.Column, err)
 			}
 		}
 		return nil
-	}, fn)
+	}, calling(fn))
 }
 
 // sortKey is the same for the Go forms of one SQL value, such as 7, int64(7), a

@@ -14,9 +14,9 @@ import (
 	"database/sql"
 	"errors"
 	"fmt"
-	"math/rand/v2"
 	"time"
 
+	"github.com/baton/baton/internal/storekit"
 	"github.com/baton/baton/sqlguard/internal/guardsql"
 )
 
@@ -37,6 +37,8 @@ const (
 
 // A TxFunc is the body of a transaction. Returning nil commits it; an error or a
 // panic rolls it back. It must not call Commit or Rollback.
+//
+// With its context, a Guard on the same pool refuses to begin another transaction.
 type TxFunc = func(context.Context, *sql.Tx) error
 
 // A Guard runs transactions on one database. It is safe for concurrent use.
@@ -47,13 +49,14 @@ type Guard struct {
 	db      *sql.DB
 	dialect dialect
 	keep    time.Duration
+	sweeper *guardsql.Sweeper
 	err     error // what is wrong with New's arguments
 }
 
 // New returns a Guard that borrows db and never closes it. It makes no request.
 // If db is nil or the dialect unknown, every call of the Guard says so.
 func New(db *sql.DB, d Dialect) *Guard {
-	g := &Guard{db: db, dialect: dialects[d], keep: guardsql.DefaultKeep}
+	g := &Guard{db: db, dialect: dialects[d], keep: guardsql.DefaultKeep, sweeper: new(guardsql.Sweeper)}
 	switch {
 	case g.dialect.Fences.Schema == "":
 		g.err = invalid("dialect %d: use Postgres, MySQL or SQLite", d)
@@ -66,9 +69,9 @@ func New(db *sql.DB, d Dialect) *Guard {
 var invalid = guardsql.Invalid
 
 // transactOn is transact that makes the table if first finds it missing.
-func (g *Guard) transactOn(ctx context.Context, table guardsql.Table, first, fn TxFunc) error {
+func (g *Guard) transactOn(ctx context.Context, table guardsql.Table, first, fn step) error {
 	noTable := false
-	watched := func(ctx context.Context, tx *sql.Tx) error {
+	watched := func(ctx context.Context, tx *transaction) error {
 		err := first(ctx, tx)
 		noTable = errors.Is(err, guardsql.ErrNoTable)
 		return err
@@ -84,10 +87,15 @@ func (g *Guard) transactOn(ctx context.Context, table guardsql.Table, first, fn 
 
 // transact runs first and then fn in one transaction. If first meets a conflict,
 // it starts again; what fn returns, and a failed commit, are final.
-func (g *Guard) transact(ctx context.Context, first, fn TxFunc) error {
+func (g *Guard) transact(ctx context.Context, first, fn step) error {
 	if g.err != nil {
 		return g.err
 	}
+	ctx, leave, err := guardsql.Enter(ctx, g.db)
+	if err != nil {
+		return err
+	}
+	defer leave()
 	for attempt := 1; ; attempt++ {
 		final, err := g.attempt(ctx, first, fn)
 		switch {
@@ -98,7 +106,7 @@ func (g *Guard) transact(ctx context.Context, first, fn TxFunc) error {
 		case final || !errors.Is(err, ErrConflict) && !g.dialect.conflict(err):
 			return err
 		case attempt < maxAttempts:
-			pause(ctx, attempt)
+			storekit.Pause(ctx, storekit.Backoff(attempt, time.Millisecond, maxPause))
 		case errors.Is(err, ErrConflict):
 			return fmt.Errorf("sqlguard: gave up after %d attempts: %w", attempt, err)
 		default:
@@ -107,19 +115,19 @@ func (g *Guard) transact(ctx context.Context, first, fn TxFunc) error {
 	}
 }
 
-func (g *Guard) attempt(ctx context.Context, first, fn TxFunc) (final bool, err error) {
-	tx, err := g.db.BeginTx(ctx, &sql.TxOptions{Isolation: g.dialect.isolation})
+func (g *Guard) attempt(ctx context.Context, first, fn step) (final bool, err error) {
+	tx, err := g.begin(ctx)
 	if err != nil {
 		return false, fmt.Errorf("sqlguard: begin: %w", err)
 	}
-	defer func() { _ = tx.Rollback() }()
+	defer tx.close(ctx)
 	if err := first(ctx, tx); err != nil {
 		return false, err
 	}
 	if err := fn(ctx, tx); err != nil {
 		return true, err
 	}
-	if err := tx.Commit(); err != nil {
+	if err := tx.commit(); err != nil {
 		return true, fmt.Errorf("sqlguard: commit, which may have taken effect: %w", err)
 	}
 	return true, nil
@@ -134,12 +142,4 @@ func withCause(ctx context.Context, err error) error {
 		}
 	}
 	return err
-}
-
-// pause is of random length, so that rivals do not collide again.
-func pause(ctx context.Context, attempt int) {
-	select {
-	case <-time.After(rand.N(min(time.Millisecond<<attempt, maxPause))):
-	case <-ctx.Done():
-	}
 }

@@ -14,7 +14,8 @@ import (
 
 // A Backend keeps records under keys. It is safe for concurrent use, makes one
 // attempt for each call, and returns by the context's deadline. Its errors mean
-// what they mean for a [driver.Driver].
+// what they mean for a [driver.Driver]. After a [driver.NotNow] it gets no call for
+// as long as that asks, except for holders' renewals.
 //
 // A key has up to 140 lower-case ASCII letters, digits and hyphens, and neither
 // begins nor ends with a hyphen. A body is UTF-8 text, and no two are equal.
@@ -25,8 +26,8 @@ type Backend interface {
 
 	// Swap makes the write if the record still has the write's Version, or
 	// does not exist and that is empty. It returns the new version. Otherwise
-	// it fails with [ErrConflict], which promises that nothing was written: a
-	// Backend must not send a write twice.
+	// it fails with [ErrConflict]. A Backend should not send a write twice. If
+	// a proxy does, the conflict is seen through unless five other writes follow at once.
 	Swap(ctx context.Context, w Write) (version string, now Clock, err error)
 
 	// List returns the records whose keys begin with prefix, in any order.
@@ -40,6 +41,13 @@ type Deleter interface {
 	// Delete removes the record if it still has this version, and otherwise
 	// does nothing or fails. No later record of the key may get that version.
 	Delete(ctx context.Context, key, version string) error
+}
+
+// A Sweeper is a Deleter that can find the records that may go without reading the others.
+type Sweeper interface {
+	// Stale returns a few of the records whose [Write.Needed] is before t or is not
+	// known to it. next is the page to ask for then, or empty after the last.
+	Stale(ctx context.Context, t time.Time, page string) (records []Record, next string, err error)
 }
 
 // A Watcher is a Backend that can tell of changes, so that waiters need not poll.
@@ -66,6 +74,9 @@ type Write struct {
 	Version string // the one that it replaces, or empty to create the record
 	Body    []byte
 	Holder  string // who holds the lock, as printable text for a store that can show it
+
+	// Needed is the store's time up to which the record must stay, for a [Sweeper].
+	Needed time.Time
 }
 
 // A Clock is a reading of the store's clock: at some moment during the call, it
@@ -74,6 +85,10 @@ type Write struct {
 type Clock struct {
 	Time      time.Time
 	Precision time.Duration
+
+	// Written is the store's own stamp of the record's latest write, with the same
+	// precision. For [Config.CheckClock], Load sets it, and Swap does if it can.
+	Written time.Time
 }
 
 // A Config describes a Backend. Zero fields take their defaults.
@@ -86,4 +101,9 @@ type Config struct {
 	// Poll is the longest pause between a client's looks at a name for which
 	// it has waiters, while no watch is open. The default is half a second.
 	Poll time.Duration
+
+	// CheckClock says that a Clock's Time may come from a proxy, as the Date header
+	// of HTTP may. A client then compares it with the stamp of a write of its own.
+	// Where the two disagree, a lease ends only when both say so.
+	CheckClock bool
 }

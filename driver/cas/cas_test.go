@@ -28,6 +28,7 @@ var errLost = errors.New("connection reset")
 type shelf struct {
 	mu      sync.Mutex
 	records map[string]cas.Record
+	stamps  map[string]time.Time
 	writes  int
 	offset  time.Duration
 }
@@ -48,7 +49,9 @@ func (p *path) Load(_ context.Context, key string) (cas.Record, cas.Clock, error
 	time.Sleep(time.Millisecond)
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	return p.records[key], p.clockLocked(), nil
+	now := p.clockLocked()
+	now.Written = p.stamps[key]
+	return p.records[key], now, nil
 }
 
 func (p *path) Swap(_ context.Context, w cas.Write) (string, cas.Clock, error) {
@@ -65,6 +68,7 @@ func (p *path) Swap(_ context.Context, w cas.Write) (string, cas.Clock, error) {
 		p.writes++
 		version, now = fmt.Sprint(p.writes), p.clockLocked()
 		p.records[w.Key] = cas.Record{Key: w.Key, Version: version, Body: w.Body}
+		p.stamps[w.Key] = now.Time
 		return nil
 	}
 	fault := p.fault.Load()
@@ -116,7 +120,7 @@ func (s *shelf) client(t *testing.T, config cas.Config) (*baton.Locker, *path) {
 func bubble(t *testing.T, test func(*testing.T, *shelf)) {
 	synctest.Test(t, func(t *testing.T) {
 		t.Cleanup(func() { time.Sleep(time.Hour) }) // for writes that are still delayed
-		test(t, &shelf{records: map[string]cas.Record{}, offset: 1000*time.Hour + 337*time.Millisecond})
+		test(t, &shelf{records: map[string]cas.Record{}, stamps: map[string]time.Time{}, offset: 1000*time.Hour + 337*time.Millisecond})
 	})
 }
 
@@ -159,7 +163,8 @@ func TestACreateThatWasDelayedPastARemovalDoesNotCount(t *testing.T) {
 					time.Sleep(30 * time.Second)
 					return errors.Join(write(), reply)
 				})
-				late := locktest.StartLock(t, slow, "x", baton.TTL(time.Hour))
+				late := make(chan int64, 1)
+				go func() { late <- join(t, slow.Driver(), claimOf("a")) }()
 				time.Sleep(2 * time.Second)
 				other, _ := s.client(t, cas.Config{})
 				between := locktest.Lock(t, other, "x")
@@ -167,7 +172,7 @@ func TestACreateThatWasDelayedPastARemovalDoesNotCount(t *testing.T) {
 				if time.Sleep(20 * time.Second); s.size() != 0 {
 					t.Fatal("the idle record is still there")
 				}
-				if token := late.Await(t).Token(); token <= between.Token() {
+				if token := <-late; token <= between.Token() {
 					t.Errorf("token %d came after %d", token, between.Token())
 				}
 			})
@@ -357,6 +362,22 @@ func TestWhatOtherClientsLeftIsSweptUp(t *testing.T) {
 	})
 }
 
+func TestARemovedValueLeavesNoRecord(t *testing.T) {
+	bubble(t, func(t *testing.T, s *shelf) {
+		locker, p := s.client(t, cas.Config{})
+		mark := []byte("mark")
+		for i, step := range []struct {
+			old, value      []byte
+			records, writes int
+		}{{mark, nil, 0, 0}, {nil, mark, 1, 1}, {nil, nil, 1, 1}, {mark, nil, 0, 2}} {
+			_, err := locker.Driver().(driver.Swapper).SwapResponse(t.Context(), "k", step.old, step.value, time.Hour)
+			if locktest.Must(t, err); s.size() != step.records || int(p.swaps.Load()) != step.writes {
+				t.Errorf("after step %d there are %d records, from %d writes", i, s.size(), p.swaps.Load())
+			}
+		}
+	})
+}
+
 func TestARecordOfAnotherFormatIsRefusedAndKept(t *testing.T) {
 	for body, cause := range map[string]string{`{"format":2,"claims":"new"}`: "upgrade", `{"form`: "damaged", `{}`: "not baton's"} {
 		bubble(t, func(t *testing.T, s *shelf) {
@@ -397,6 +418,18 @@ func claimOf(id string) driver.Claim {
 	return driver.Claim{Name: "x", ID: strings.Repeat(id, 32), TTL: time.Hour, Notify: func(driver.Notice) {}}
 }
 
+// join repeats an Enqueue as package baton does, but with no deadline, and returns the token.
+func join(t *testing.T, d driver.Driver, c driver.Claim) int64 {
+	st, err := d.Enqueue(t.Context(), c)
+	if err != nil {
+		st, err = d.Enqueue(t.Context(), c)
+	}
+	if err != nil {
+		t.Error(err)
+	}
+	return st.Token
+}
+
 func TestAJoinThatWasGivenUpIsNotRepeatedWithItsBatch(t *testing.T) {
 	bubble(t, func(t *testing.T, s *shelf) {
 		locker, p := s.client(t, cas.Config{})
@@ -404,18 +437,16 @@ func TestAJoinThatWasGivenUpIsNotRepeatedWithItsBatch(t *testing.T) {
 		var swaps atomic.Int64
 		p.disturb(func(write func() error) error {
 			if swaps.Add(1) == 2 { // that of the two later joins
-				time.Sleep(3 * time.Second)
+				time.Sleep(6 * time.Second) // the release overtakes it
 			}
 			return write()
 		})
 		var joins sync.WaitGroup
 		for _, id := range []string{"a", "c"} {
-			joins.Go(func() {
-				if _, err := d.Enqueue(t.Context(), claimOf(id)); err != nil {
-					t.Error(err)
-				}
-			})
-			synctest.Wait()
+			joins.Go(func() { join(t, d, claimOf(id)) })
+			if synctest.Wait(); id == "a" {
+				time.Sleep(1500 * time.Microsecond) // its swap is under way
+			}
 		}
 		soon, cancel := context.WithTimeout(t.Context(), time.Second)
 		defer cancel()
@@ -483,7 +514,12 @@ func TestWhatAHolderAndAWaiterCostInHalfAMinute(t *testing.T) {
 		expect("a holder", p, 0, 9)
 		locktest.Unlock(t, first)
 
+		second := locktest.Lock(t, holder, "x", baton.TTL(45*time.Second))
+		expect("a holder with a longer lease", p, 7, 2)
+		locktest.Unlock(t, second)
+
 		held := locktest.Lock(t, holder, "x", baton.TTL(time.Hour))
+		expect("a holder with a long lease", p, 9, 0)
 		locker, p := s.client(t, cas.Config{})
 		waiter := locktest.StartLock(t, locker, "x")
 		expect("a waiter", p, 60, 9)

@@ -6,8 +6,12 @@ import (
 	"time"
 )
 
-// maxDrift is the share of elapsed time by which two clocks may come to differ.
-const maxDrift = 2000
+const (
+	// maxDrift is the share of elapsed time by which two clocks may come to differ.
+	maxDrift = 2000
+	// checkLife is how long a stamp vouches for the store's time. Drift blurs it by 0.3 s.
+	checkLife = 10 * time.Minute
+)
 
 var errNoClock = errors.New("the answer does not say what time it is")
 
@@ -18,13 +22,49 @@ func (s span) add(d time.Duration) span {
 	return span{s.earliest + d.Microseconds(), s.latest + d.Microseconds()}
 }
 
-// A storeClock follows the store's clock between readings. Each reading narrows
-// the span, so a clock that shows only seconds is soon known far better.
+// gap is the time between two spans, and above zero only if they do not overlap.
+func (s span) gap(other span) time.Duration {
+	return time.Duration(max(s.earliest-other.latest, other.earliest-s.latest)) * time.Microsecond
+}
+
+// A follower follows one clock between readings. Each reading narrows the span,
+// so a clock that shows only seconds is soon known far better.
+type follower struct {
+	known span
+	at    time.Time // the local time of known, or zero before the first reading
+}
+
+// read takes in what the clock showed at some moment since sent.
+func (f *follower) read(shown time.Time, precision time.Duration, sent time.Time) {
+	now := time.Now()
+	seen := span{shown.UnixMicro(), shown.Add(precision+longest(sent, now)).UnixMicro() + 1}
+	if old := f.spanAt(now); !f.at.IsZero() && old.gap(seen) <= 0 {
+		seen = span{max(old.earliest, seen.earliest), min(old.latest, seen.latest)}
+	} // otherwise a clock was stepped, and only the new reading counts
+	f.known, f.at = seen, now
+}
+
+func (f *follower) spanAt(t time.Time) span {
+	if f.at.IsZero() {
+		return span{}
+	}
+	passed := t.Sub(f.at)
+	return span{
+		f.known.earliest + (passed - passed/maxDrift).Microseconds(),
+		f.known.latest + (longest(f.at, t) + passed/maxDrift).Microseconds() + 1,
+	}
+}
+
+// A storeClock knows the store's time from its answers, and checks that against
+// the stamps of this client's writes. The stamp of another's write would not do:
+// an answer that is ahead looks like a record that is old.
 type storeClock struct {
-	mu        sync.Mutex
-	known     span
-	at        time.Time // the local time of known
-	precision time.Duration
+	needsCheck bool
+
+	mu              sync.Mutex
+	answers, stamps follower
+	checkedAt       time.Time
+	precision       time.Duration
 }
 
 // read takes in a reading from a call that began at sent and has just returned.
@@ -34,20 +74,73 @@ func (c *storeClock) read(reading Clock, sent time.Time) error {
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	now := time.Now()
-	seen := span{reading.Time.UnixMicro(), reading.Time.Add(reading.Precision+longest(sent, now)).UnixMicro() + 1}
-	if old := c.atLocked(now); !c.at.IsZero() && old.earliest <= seen.latest && seen.earliest <= old.latest {
-		seen = span{max(old.earliest, seen.earliest), min(old.latest, seen.latest)}
-	} // otherwise a clock was stepped, and only the new reading counts
-	c.known, c.at, c.precision = seen, now, reading.Precision
+	c.answers.read(reading.Time, reading.Precision, sent)
+	c.precision = reading.Precision
 	return nil
 }
 
-// now needs a reading.
-func (c *storeClock) now() span {
+// check takes in the stamp of a record that was written since sent. If the store
+// gives none, there is only the clock of its answers to go by.
+func (c *storeClock) check(reading Clock, sent time.Time) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	return c.atLocked(time.Now())
+	if c.checkedAt = time.Now(); reading.Written.IsZero() {
+		c.stamps = follower{}
+	} else {
+		c.stamps.read(reading.Written, reading.Precision, sent)
+	}
+}
+
+// now needs a reading. While the two clocks disagree, it takes in both: other
+// clients may have reckoned their leases by either.
+func (c *storeClock) now() (_ span, checked bool) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	answers, stamps, checked := c.bothLocked()
+	if stamps != (span{}) && answers.gap(stamps) > 0 {
+		return span{min(answers.earliest, stamps.earliest), max(answers.latest, stamps.latest)}, checked
+	}
+	return answers, checked
+}
+
+func (c *storeClock) checked() bool {
+	_, checked := c.now()
+	return checked
+}
+
+// bothLocked leaves stamps zero if there is no recent one.
+func (c *storeClock) bothLocked() (answers, stamps span, checked bool) {
+	now := time.Now()
+	if checked = !c.checkedAt.IsZero() && longest(c.checkedAt, now) < checkLife; checked {
+		stamps = c.stamps.spanAt(now)
+	}
+	return c.answers.spanAt(now), stamps, checked || !c.needsCheck
+}
+
+// skew returns how far the answers are ahead of the stamps, or zero if rounding
+// can explain the difference.
+func (c *storeClock) skew() (ahead time.Duration, known bool) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	answers, stamps, _ := c.bothLocked()
+	if known = stamps != (span{}); known && answers.gap(stamps) > c.precision {
+		ahead = time.Duration(answers.earliest-stamps.earliest) * time.Microsecond
+	}
+	return ahead, known
+}
+
+// wantsStamp reports whether the next write should be read back. A skew may be a
+// step of the store's clock, which a new stamp would show too.
+func (c *storeClock) wantsStamp() bool {
+	ahead, _ := c.skew()
+	return ahead != 0 || !c.checked()
+}
+
+// aging reports whether the latest check has had half of its life.
+func (c *storeClock) aging() bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.needsCheck && longest(c.checkedAt, time.Now()) > checkLife/2
 }
 
 // steady reports false after this machine has slept or its clock was stepped
@@ -56,26 +149,16 @@ func (c *storeClock) steady() bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	now := time.Now()
-	return longest(c.at, now)-now.Sub(c.at) < 100*time.Millisecond
+	return longest(c.answers.at, now)-now.Sub(c.answers.at) < 100*time.Millisecond
 }
 
 // everywhere returns a time that has passed for every client, however little it
 // knows of the store's clock.
 func (c *storeClock) everywhere() int64 {
+	now, _ := c.now()
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	return c.atLocked(time.Now()).earliest - (c.precision * 5 / 4).Microseconds()
-}
-
-func (c *storeClock) atLocked(t time.Time) span {
-	if c.at.IsZero() {
-		return span{}
-	}
-	passed := t.Sub(c.at)
-	return span{
-		c.known.earliest + (passed - passed/maxDrift).Microseconds(),
-		c.known.latest + (longest(c.at, t) + passed/maxDrift).Microseconds() + 1,
-	}
+	return now.earliest - (c.precision * 5 / 4).Microseconds()
 }
 
 // longest is the time between two moments by the monotonic or the wall clock,

@@ -6,6 +6,8 @@ import (
 	"encoding/hex"
 	"encoding/json"
 	"fmt"
+	"slices"
+	"strings"
 	"time"
 
 	"github.com/baton/baton/driver"
@@ -27,6 +29,9 @@ const (
 	claimSize  = 160
 	headerSize = 4 << 10
 
+	// A record has room for so many tags of so many letters within idleSize.
+	tags, tagSize = 5, 10
+
 	// retention is how far the store's clock must be past a record's last
 	// token before the record may go. A new one then starts above that token.
 	retention = 10 * time.Second
@@ -35,8 +40,11 @@ const (
 // A record is the queue of one name, or one stored response. Times are Unix
 // microseconds on the store's clock.
 type record struct {
-	Format int    `json:"format"`
-	Nonce  string `json:"nonce"` // some stores derive the version from the body
+	Format int `json:"format"`
+
+	// Nonce is the random tags of the latest writes, newest first. Some stores derive
+	// the version from the body, and a writer can tell by it that its write was stored.
+	Nonce string `json:"nonce"`
 
 	Name   string  `json:"name,omitempty"` // left out while there are no claims
 	Token  int64   `json:"token,omitempty"`
@@ -59,11 +67,17 @@ type claim struct {
 	Limit    int         `json:"l,omitempty"`
 	Released bool        `json:"r,omitempty"`
 
+	// Stopping marks a claim that cannot be renewed, and whose holder may be at
+	// work. A client that does not know the field drops it when it writes.
+	Stopping bool `json:"x,omitempty"`
+
 	// Unproven marks a claim that came with the record's creation and has not
 	// been renewed. Had that write been delayed beyond the retention, the
 	// name could have been used and removed meanwhile, with greater tokens.
 	Unproven bool `json:"u,omitempty"`
 }
+
+func (c *claim) renewable() bool { return !c.Released && !c.Stopping }
 
 // slug keeps what every store allows in a key, and maps a prefix to a prefix.
 func slug(name string) string {
@@ -99,10 +113,29 @@ func decode(key string, stored Record) (*record, error) {
 	return r, nil
 }
 
+// next returns a copy to store in the record's place.
+func (r *record) next() *record {
+	next := *r
+	if next.Writes++; len(next.Claims) == 0 {
+		next.Name = ""
+	}
+	return &next
+}
+
+// hasLapsed reports whether the lease of any claim has ended by the time t.
+func (r *record) hasLapsed(t int64) bool {
+	return slices.ContainsFunc(r.Claims, func(c claim) bool { return c.Expires <= t })
+}
+
 func (r *record) encode() []byte {
-	r.Format, r.Nonce = format, rand.Text()
+	r.Format, r.Nonce = format, rand.Text()[:tagSize]+r.Nonce[:min(len(r.Nonce), (tags-1)*tagSize)]
 	body, _ := json.Marshal(r) // strings and numbers always encode
 	return body
+}
+
+// descendsFrom reports whether one of the latest writes of r stored the record written.
+func (r *record) descendsFrom(written *record) bool {
+	return strings.Contains(r.Nonce, written.Nonce[:tagSize])
 }
 
 func sizeOf(owner string) int {
@@ -134,12 +167,13 @@ func (r *record) after(other *record) bool {
 	return r.Token > other.Token || r.Token == other.Token && r.Writes > other.Writes
 }
 
-// removable reports whether nothing in the record is needed any more.
-func (r *record) removable(now span) bool {
+// neededUntil is the time after which nothing in the record is needed any more.
+func (r *record) neededUntil() int64 {
+	until := max(r.Token+retention.Microseconds(), r.Expires)
 	for _, c := range r.Claims {
-		if c.Expires > now.earliest {
-			return false
-		}
+		until = max(until, c.Expires)
 	}
-	return r.version != "" && now.earliest > max(r.Token+retention.Microseconds(), r.Expires)
+	return until
 }
+
+func (r *record) removable(now span) bool { return r.version != "" && now.earliest > r.neededUntil() }

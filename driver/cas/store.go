@@ -3,9 +3,11 @@ package cas
 import (
 	"cmp"
 	"context"
+	"errors"
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -13,6 +15,7 @@ import (
 	"github.com/baton/baton/driver"
 	"github.com/baton/baton/internal/storekit"
 	"github.com/baton/baton/internal/storekit/queue"
+	"github.com/baton/baton/internal/storekit/wake"
 )
 
 const (
@@ -23,19 +26,24 @@ const (
 	parallelLoads = 8
 )
 
-// A Store is a [driver.Driver], a [driver.Responses] and a [driver.Forgetter] on
-// a Backend.
+// A Store is a [driver.Driver], a [driver.Mover], a [driver.Responses], a
+// [driver.Forgetter] and a [driver.Swapper] on a Backend.
 type Store struct {
 	backend           Backend
 	maxBody, maxQueue int
 	poll              time.Duration
 	clock             storeClock
+	readOnly          atomic.Bool // List was refused the write that checks the clock
+	rechecking        atomic.Bool // a stamp is being read in the background
 
+	gate    gate
 	workers *storekit.Workers
+	waiters wake.Board
 
-	mu    sync.Mutex
-	lines map[string]*line
-	swept time.Time
+	mu         sync.Mutex
+	lines      map[string]*line
+	swept      time.Time
+	sweepBegun <-chan struct{} // closed once Close need not wait for the latest sweep
 }
 
 // New returns a store that has made no request yet. Closing it leaves the
@@ -45,6 +53,7 @@ func New(backend Backend, config Config) *Store {
 		backend: backend, maxBody: cmp.Or(max(config.MaxBody, 0), defaultMaxBody),
 		poll: cmp.Or(max(config.Poll, 0), defaultPoll), lines: map[string]*line{},
 	}
+	s.clock.needsCheck = config.CheckClock
 	s.maxQueue = min(s.maxBody, maxQueueSize)
 	s.workers = storekit.NewWorkers()
 	return s
@@ -52,31 +61,58 @@ func New(backend Backend, config Config) *Store {
 
 // Features implements [driver.Driver].
 func (s *Store) Features() driver.Features {
-	return driver.Features{Fair: true, Shared: true, Counted: true, MinHold: true, StrictRelease: true, Handles: true}
+	_, deletes := s.backend.(Deleter)
+	return driver.Features{Fair: true, Shared: true, Counted: true, MinHold: true, StrictRelease: true, Revoke: true, Handles: true, KeepsNames: !deletes}
 }
 
 // Enqueue implements [driver.Driver].
 func (s *Store) Enqueue(ctx context.Context, c driver.Claim) (driver.Status, error) {
-	s.sweepIfDue()
-	return s.do(ctx, c.Name, call{kind: enqueue, claim: c})
+	defer s.sweepIfDue() // its write checks the clock
+	return s.ask(ctx, enqueue, c)
 }
 
 // Renew implements [driver.Driver].
 func (s *Store) Renew(ctx context.Context, c driver.Claim) (driver.Status, error) {
-	return s.do(ctx, c.Name, call{kind: renew, claim: c})
+	return s.ask(ctx, renew, c)
+}
+
+// Detach implements [driver.Mover]. Unlike Renew, it always writes a whole lease.
+func (s *Store) Detach(ctx context.Context, c driver.Claim) (driver.Status, error) {
+	return s.ask(ctx, move, c)
+}
+
+// Attach implements [driver.Mover].
+func (s *Store) Attach(ctx context.Context, c driver.Claim, _ int64) (driver.Status, error) {
+	return s.Renew(ctx, c)
+}
+
+func (s *Store) ask(ctx context.Context, kind callKind, c driver.Claim) (driver.Status, error) {
+	if !c.Try && !c.Held {
+		s.waiters.Add(c)
+	}
+	st, err := s.do(ctx, c.Name, &call{kind: kind, claim: c})
+	if c.Held || st.State == driver.Gone || st.State == driver.Busy || err != nil && kind == enqueue {
+		s.waiters.Remove(c.ID)
+	}
+	return st, err
 }
 
 // Release implements [driver.Driver].
 func (s *Store) Release(ctx context.Context, r driver.Release) error {
-	_, err := s.do(ctx, r.Name, call{kind: release, release: r})
-	return err
+	defer s.waiters.Remove(r.ID)
+	for {
+		if _, err := s.do(ctx, r.Name, &call{kind: release, release: r}); !errors.Is(err, errHalfRevoked) {
+			return err
+		}
+		r.Strict = false // it was there
+	}
 }
 
-func (s *Store) do(ctx context.Context, name string, c call) (driver.Status, error) {
+func (s *Store) do(ctx context.Context, name string, c *call) (driver.Status, error) {
 	c.ctx = ctx
 	l := s.useLine(name)
 	defer s.leaveLine(l)
-	return l.batcher.Do(ctx, c)
+	return l.do(c)
 }
 
 // List implements [driver.Driver]. It shows a lapsed claim until no client can
@@ -84,14 +120,17 @@ func (s *Store) do(ctx context.Context, name string, c call) (driver.Status, err
 func (s *Store) List(ctx context.Context, q driver.Query) (entries []driver.Entry, err error) {
 	records := make([]*record, 1)
 	if q.Exact {
-		records[0], err = s.load(ctx, lockKey(q.Prefix))
+		records[0], err = s.read(ctx, asking, lockKey(q.Prefix))
 	} else {
 		records, err = s.loadQueues(ctx, lockPrefix+slug(q.Prefix))
 	}
 	if err != nil {
 		return nil, err
 	}
-	past := s.clock.everywhere()
+	past, err := s.lapsedBy(ctx, records)
+	if err != nil {
+		return nil, err
+	}
 	for _, r := range records {
 		var walk queue.Walk
 		for _, c := range r.Claims {
@@ -106,9 +145,25 @@ func (s *Store) List(ctx context.Context, q driver.Query) (entries []driver.Entr
 	return entries, nil
 }
 
+// lapsedBy returns the time up to which leases had ended when the records were read.
+// Before a claim is left out for that, the clock is checked, if the client may write.
+func (s *Store) lapsedBy(ctx context.Context, records []*record) (int64, error) {
+	read, past := time.Now(), s.clock.everywhere()
+	i := slices.IndexFunc(records, func(r *record) bool { return r.hasLapsed(past) })
+	if i < 0 || s.clock.checked() || s.readOnly.Load() {
+		return past, nil
+	}
+	_, err := s.do(ctx, records[i].Name, &call{kind: checkClock})
+	if errors.Is(err, driver.ErrRefused) {
+		s.readOnly.Store(true)
+		return past, nil
+	}
+	return s.clock.everywhere() - time.Since(read).Microseconds(), err
+}
+
 // loadQueues returns at least the records under a prefix that have claims.
 func (s *Store) loadQueues(ctx context.Context, prefix string) ([]*record, error) {
-	listed, err := s.list(ctx, prefix)
+	listed, err := s.list(ctx, asking, prefix)
 	if err != nil {
 		return nil, err
 	}
@@ -118,7 +173,7 @@ func (s *Store) loadQueues(ctx context.Context, prefix string) ([]*record, error
 	loads.SetLimit(parallelLoads)
 	for i, stored := range listed {
 		loads.Go(func() (err error) {
-			records[i], err = s.complete(ctx, stored)
+			records[i], err = s.complete(ctx, asking, stored)
 			return err
 		})
 	}
@@ -127,6 +182,12 @@ func (s *Store) loadQueues(ctx context.Context, prefix string) ([]*record, error
 
 // Close implements [driver.Driver].
 func (s *Store) Close() error {
+	s.mu.Lock()
+	begun := s.sweepBegun
+	s.mu.Unlock()
+	if begun != nil {
+		<-begun
+	}
 	s.workers.Stop()
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -136,47 +197,4 @@ func (s *Store) Close() error {
 		}
 	}
 	return nil
-}
-
-// The calls of the Backend. Each takes in its reading of the clock.
-
-func (s *Store) load(ctx context.Context, key string) (*record, error) {
-	sent := time.Now()
-	stored, now, err := s.backend.Load(ctx, key)
-	if err == nil {
-		err = s.clock.read(now, sent)
-	}
-	if err != nil {
-		return nil, err
-	}
-	return decode(key, stored)
-}
-
-// swap stores r in place of its version, and gives it the new one.
-func (s *Store) swap(ctx context.Context, key string, r *record) error {
-	w := Write{Key: key, Version: r.version, Body: r.encode(), Holder: r.holder()}
-	sent := time.Now()
-	version, now, err := s.backend.Swap(ctx, w)
-	if err != nil {
-		return err
-	}
-	r.version = version
-	return s.clock.read(now, sent)
-}
-
-func (s *Store) list(ctx context.Context, prefix string) ([]Record, error) {
-	sent := time.Now()
-	listed, now, err := s.backend.List(ctx, prefix)
-	if err != nil {
-		return nil, err
-	}
-	return listed, s.clock.read(now, sent)
-}
-
-// complete decodes a listed record, and reads it first if need be.
-func (s *Store) complete(ctx context.Context, listed Record) (*record, error) {
-	if listed.Body == nil {
-		return s.load(ctx, listed.Key)
-	}
-	return decode(listed.Key, listed)
 }

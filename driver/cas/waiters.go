@@ -7,6 +7,7 @@ import (
 
 	"github.com/baton/baton/driver"
 	"github.com/baton/baton/internal/storekit"
+	"github.com/baton/baton/internal/storekit/wake"
 )
 
 const (
@@ -21,35 +22,22 @@ const (
 	backgroundTimeout = 5 * time.Second
 )
 
-// A waiter is a claim of this client that was last seen waiting.
-type waiter struct {
-	notify func(driver.Notice)
-	token  int64
-	lapse  int64 // when it will ask again by itself
-}
+type waiting = wake.Line[struct{}]
 
-// track notes where a claim stands. The line is looked at while it has waiters.
-func (l *line) track(c driver.Claim, p position) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if p.state != driver.Waiting || c.Held {
-		l.forgetLocked(c.ID)
+// track notes where a claim stands. The record is looked at while it has waiters.
+func (l *line) track(id string, p position) {
+	s := l.store
+	if p.state != driver.Waiting {
+		s.waiters.Remove(id)
 		return
 	}
-	l.waiters[c.ID] = &waiter{notify: c.Notify, token: p.Token, lapse: p.lapse}
-	if l.stopLook == nil {
-		ctx, stop := context.WithCancel(l.store.workers.Life())
-		moved := make(chan struct{}, 1)
-		l.stopLook, l.moved = stop, moved
-		l.store.workers.Go(func(context.Context) { l.look(ctx, moved) })
-	}
-}
-
-func (l *line) forgetLocked(id string) {
-	if delete(l.waiters, id); len(l.waiters) == 0 && l.stopLook != nil {
-		l.stopLook()
-		l.stopLook, l.moved = nil, nil
-	}
+	s.waiters.Queue(id, p.Token, func(all *waiting, w *wake.Waiter) {
+		if w.Lapse = p.lapse; all.OnEmpty == nil {
+			ctx, stop := context.WithCancel(s.workers.Life())
+			all.OnEmpty = stop
+			s.workers.Go(func(context.Context) { l.look(ctx) })
+		}
+	})
 }
 
 // learn takes in a record that was read or written, and tells the waiters what
@@ -63,53 +51,44 @@ func (l *line) learn(r, known *record) {
 		}
 		l.latest, l.seenAt = r, time.Now()
 	}
-	notices := l.reviewLocked()
 	l.mu.Unlock()
-	for _, send := range notices {
-		send()
-	}
+	l.store.waiters.Review(l.name, l.review)
 }
 
-// reviewLocked grants a waiter only what the stored record does. If a claim ahead
+// review grants a waiter only what the stored record does. If a claim ahead
 // has merely lapsed, the waiter asks, and so stores that.
-func (l *line) reviewLocked() (notices []func()) {
-	if len(l.waiters) == 0 {
-		return nil
-	}
-	r, now := l.latest, l.store.clock.now()
+func (l *line) review(all *waiting) (wakes []wake.Wake) {
+	r := l.known()
+	now, _ := l.store.clock.now()
 	positions := r.positions()
-	for id, w := range l.waiters {
-		var n driver.Notice
-		switch p, queued := positions[id]; {
-		case r.version != "" && r.Token < w.token: // from before it joined
-			continue
-		case !queued || p.Token != w.token || p.Expires <= now.earliest:
-			l.forgetLocked(id)
-		case p.state == driver.Holding:
-			n = driver.Notice{State: driver.Holding, Token: w.token}
-			l.forgetLocked(id)
-		case p.lapse < w.lapse:
-			w.lapse = p.lapse
-		default:
-			continue
+	for _, w := range all.Waiters {
+		p, queued := positions[w.ID]
+		switch live := queued && p.Token == w.Token && p.renewable() && p.Expires > now.earliest; {
+		case r.version != "" && r.Token < w.Token: // from before it joined
+		case live && p.state == driver.Holding:
+			wakes = append(wakes, wake.Wake{ID: w.ID, Token: w.Token})
+		case !live || p.lapse < w.Lapse:
+			wakes = append(wakes, wake.Wake{ID: w.ID})
 		}
-		notices = append(notices, func() { w.notify(n) })
 	}
-	return notices
+	return wakes
 }
 
 // look reads the record after each sign of a change, or now and then. A
 // move that the client has just seen stands in for a look.
-func (l *line) look(ctx context.Context, moved chan struct{}) {
+func (l *line) look(ctx context.Context) {
 	s, changed := l.store, make(chan struct{}, 1)
 	var watching atomic.Bool
 	if watcher, ok := s.backend.(Watcher); ok {
 		s.workers.Go(func(context.Context) {
 			for again := true; again; again = storekit.Pause(ctx, s.poll) {
-				_ = watcher.Watch(ctx, l.key, func() { // polling makes up for a failure
+				if s.gate.paused() != nil {
+					continue
+				}
+				s.gate.heed(watcher.Watch(ctx, l.key, func() { // polling makes up for a failure
 					watching.Store(true)
 					storekit.Signal(changed)
-				})
+				}))
 				if watching.Swap(false) {
 					storekit.Signal(changed)
 				}
@@ -125,38 +104,33 @@ func (l *line) look(ctx context.Context, moved chan struct{}) {
 		case <-changed:
 		case <-time.After(wait):
 			gap = min(2*gap, s.poll)
-		case <-moved:
+		case <-l.moved:
 			gap, movedAt = minPoll, time.Now()
 			continue
 		case <-ctx.Done():
 			return
 		}
-		// Not under ctx: the end of a wait must not cost a connection.
-		bounded, cancel := context.WithTimeout(s.workers.Life(), backgroundTimeout)
-		_, err := l.load(bounded) // the waiters' own requests report an outage
-		cancel()
-		if failed = err != nil; watching.Load() {
-			select {
-			case <-time.After(min(time.Duration(l.turnsAhead()-1)*perTurn, s.poll, time.Since(movedAt))):
-			case <-moved:
-				movedAt = time.Now()
-			case <-ctx.Done():
-			}
+		failed = s.admit(ctx, background, func() error { // the waiters' own requests report an outage
+			// Not under ctx: the end of a wait must not cost a connection.
+			bounded, cancel := context.WithTimeout(s.workers.Life(), backgroundTimeout)
+			defer cancel()
+			_, err := l.load(bounded)
+			return err
+		}) != nil
+		if watching.Load() && storekit.Sleep(ctx, min(time.Duration(l.turnsAhead()-1)*perTurn, s.poll, time.Since(movedAt)), l.moved) {
+			movedAt = time.Now()
 		}
 	}
 }
 
 // turnsAhead counts the exclusive claims before the client's first waiter.
 func (l *line) turnsAhead() (turns int) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	for _, c := range l.latest.Claims {
-		if l.waiters[c.ID] != nil {
-			return turns
+	l.store.waiters.Visit(l.name, func(all *waiting) {
+		for _, c := range l.known().Claims {
+			if c.Mode == driver.Exclusive && c.Token < all.Waiters[0].Token {
+				turns++
+			}
 		}
-		if c.Mode == driver.Exclusive {
-			turns++
-		}
-	}
-	return 0
+	})
+	return turns
 }

@@ -21,6 +21,8 @@ func Run(t *testing.T, open func(t *testing.T) driver.Driver) {
 	probe := open(t)
 	has := probe.Features()
 	_, starts := probe.(driver.Starter)
+	carrier, carries := probe.(driver.Carrier)
+	carries = carries && carrier.Carries()
 	if err := probe.Close(); err != nil {
 		t.Fatalf("Close: %v", err)
 	}
@@ -49,12 +51,22 @@ func Run(t *testing.T, open func(t *testing.T) driver.Driver) {
 		{"DelayedReleaseOutlastsLeaseAndClient", has.MinHold, delayOutlastsLease},
 		{"DelayedReleaseShortensALease", has.MinHold, delayShortensLease},
 		{"DelayedReleaseCanBeCutShort", has.MinHold, delayCanBeCutShort},
+		{"RevokedClaimStaysInTheWay", has.Revoke, revokedClaimStays},
+		{"RevokedHolderCanAskForTimeAndLetGo", has.Revoke, revokedHolderAsksForTime},
+		{"RevokingRemovesAFinishedClaim", has.Revoke, revokingRemovesFinished},
+		{"MinHoldOutlastsLeaseAndClient", has.Revoke && has.MinHold, keepOutlastsLease},
+		{"MinHoldCanBeReleasedAndRevoked", has.Revoke, keepCanBeCutShort},
 		{"RenewalOfAHoldFindsItGone", true, heldRenewal},
 		{"ListOfHoldersHasThemAll", true, listOfHolders},
 		{"AheadIsTheClaimDirectlyAhead", has.Fair, aheadIsRight},
 		{"StrictReleaseReportsALoss", has.StrictRelease, strictRelease},
 		{"HoldPassesToAnotherClient", has.Handles, holdPasses},
 		{"DetachedHoldLapses", has.Handles, detachedHoldLapses},
+		{"CargoMarksAndStores", carries, cargoMarksAndStores},
+		{"CargoLeavesAnotherRunsMark", carries, cargoLeavesOtherMarks},
+		{"CargoIsStoredAfterALossAndExpires", carries, cargoOutlivesItsClaim},
+		{"CargoKeepsLargeResultsOut", carries, cargoKeepsLargeResultsOut},
+		{"RacingCargoRunsEachKeyOnce", carries, racingCargo},
 		{"StartEnqueueActsAsEnqueue", starts, startEnqueue},
 	}
 	t.Run("Driver", func(t *testing.T) {

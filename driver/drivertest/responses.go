@@ -51,6 +51,10 @@ func RunResponses(t *testing.T, r driver.Responses) {
 			r.expect(r.key+"2", []byte("other"))
 		})
 	}
+	if swapper, ok := r.(driver.Swapper); ok {
+		run("AreSwappedOnlyForTheOldValue", func(r responses) { r.checkSwaps(swapper) })
+		run("HaveOneWinnerOfASwap", func(r responses) { r.raceSwaps(swapper) })
+	}
 	run("KeepTheFirstValue", func(r responses) {
 		seen := make([][]byte, 8)
 		var wg sync.WaitGroup
@@ -123,5 +127,61 @@ func (r responses) expect(key string, want []byte) {
 	r.Helper()
 	if got := r.load(key); !bytes.Equal(got, want) || (got == nil) != (want == nil) {
 		r.Errorf("LoadResponse(%q) = %d bytes %.20q, want %d bytes %.20q", key, len(got), got, len(want), want)
+	}
+}
+
+func (r responses) swap(store driver.Swapper, old, value []byte, keep time.Duration) (other []byte) {
+	r.Helper()
+	ctx, cancel := context.WithTimeout(r.Context(), limit)
+	defer cancel()
+	other, err := store.SwapResponse(ctx, r.key, old, value, keep)
+	if err != nil {
+		r.Errorf("SwapResponse(%q): %v", r.key, err)
+	}
+	return other
+}
+
+func (r responses) checkSwaps(store driver.Swapper) {
+	a, b, c := []byte("a'\x00\xff"), []byte("A'\x00\xff"), []byte("c")
+	for i, step := range []struct{ old, value, other, then []byte }{
+		{a, nil, nil, nil}, {c, a, nil, a}, {nil, a, nil, a}, {nil, b, a, a}, {b, nil, a, a}, {nil, nil, a, a},
+		{a, b, nil, b}, {a, b, nil, b}, {b, nil, nil, nil}, {b, nil, nil, nil},
+	} {
+		if other := r.swap(store, step.old, step.value, long); !bytes.Equal(other, step.other) {
+			r.Errorf("step %d found %q in its way, want %q", i, other, step.other)
+		}
+		r.expect(r.key, step.then)
+	}
+	r.swap(store, nil, a, long)
+	swapped := time.Now()
+	r.swap(store, a, a, short) // sets the time anew
+	for r.swap(store, nil, b, long) != nil {
+		if time.Since(swapped) > limit {
+			r.Fatal("the value never expired")
+		}
+		time.Sleep(50 * time.Millisecond)
+	}
+	if lived := time.Since(swapped); lived < short-time.Millisecond {
+		r.Errorf("the value was kept for only %v of %v", lived, short)
+	}
+}
+
+func (r responses) raceSwaps(store driver.Swapper) {
+	var old []byte
+	for round := range byte(3) {
+		winners := make(chan []byte, 8)
+		var wg sync.WaitGroup
+		for i := range byte(cap(winners)) {
+			wg.Go(func() {
+				if value := []byte{round, i}; r.swap(store, old, value, long) == nil {
+					winners <- value
+				}
+			})
+		}
+		if wg.Wait(); len(winners) != 1 {
+			r.Fatalf("%d swaps of one value succeeded", len(winners))
+		}
+		old = <-winners
+		r.expect(r.key, old)
 	}
 }

@@ -17,10 +17,10 @@ func TestDemoShowsEachFailureAndItsCure(t *testing.T) {
  unprotected orders 50 stock 100 -> 50 .* duplicates
  with baton orders 1 stock 100 -> 99 .* right
 3 in stock.*
- unprotected (orders 2 stock 3 -> -1 .* oversold|orders 1 .* by luck)
+ unprotected orders 2 stock 3 -> -1 .* oversold
  with baton orders 1 stock 3 -> 1 .* right
 2,000 buyers .*
- unprotected (orders \d+ stock 100 -> -\d+ .* oversold|orders 100 .* by luck)
+ unprotected orders \d+ stock 100 -> -\d+ .* oversold
  with baton orders 100 stock 100 -> 0 .* right
 $`)
 	if !want.MatchString(regexp.MustCompile(" +").ReplaceAllString(out.String(), " ")) {

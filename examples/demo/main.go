@@ -71,28 +71,45 @@ func run(ctx context.Context, out io.Writer, store string) error {
 	}
 	for _, s := range scenes {
 		_, _ = fmt.Fprintf(out, "%s, on three instances:\n", s.title)
-		for _, protected := range []bool{false, true} {
-			books, took, err := s.play(ctx, shops, protected)
-			if err != nil {
-				return err
-			}
-			label, verdict := "unprotected", "right, by luck"
-			if protected {
-				label, verdict = "with baton", "right"
-			}
-			switch n := len(books.Orders); {
-			case n > s.orders:
-				verdict = s.excess
-			case n < s.orders:
-				verdict = "undersold"
-			}
-			_, _ = fmt.Fprintf(out, "  %-12s orders %3d   stock %3d -> %3d   %4.1f s   %s\n",
-				label, len(books.Orders), s.stock, books.Units, took.Seconds(), verdict)
-			if protected && len(books.Orders) != s.orders {
-				return errors.New("the protected shop went wrong")
-			}
+		if err := s.show(ctx, out, shops); err != nil {
+			return err
 		}
 	}
+	return nil
+}
+
+// longestWork is how slow an order may be made for a fault to show.
+const longestWork = 16 * time.Second
+
+// show prints what goes wrong without baton, and then the same crowd with it.
+func (s scene) show(ctx context.Context, out io.Writer, shops *fleet) error {
+	report := func(label string, books shopper.Books, took time.Duration, verdict string) {
+		_, _ = fmt.Fprintf(out, "  %-12s orders %3d   stock %3d -> %3d   %4.1f s   %s\n",
+			label, len(books.Orders), s.stock, books.Units, took.Seconds(), verdict)
+	}
+	// The fault needs orders that overlap. On a busy machine one can be over before
+	// the next has arrived, and then the scene is played again with slower orders.
+	for ; ; s.work *= 2 {
+		if s.work > longestWork {
+			return errors.New("the unprotected shop did not go wrong, so there is nothing to show")
+		}
+		books, took, err := s.play(ctx, shops, false)
+		if err != nil {
+			return err
+		}
+		if len(books.Orders) > s.orders {
+			report("unprotected", books, took, s.excess)
+			break
+		}
+	}
+	books, took, err := s.play(ctx, shops, true)
+	if err != nil {
+		return err
+	}
+	if len(books.Orders) != s.orders {
+		return fmt.Errorf("the protected shop went wrong: it made %d orders, and should make %d", len(books.Orders), s.orders)
+	}
+	report("with baton", books, took, "right")
 	return nil
 }
 

@@ -54,6 +54,10 @@ func (s *shop) createOrder(w http.ResponseWriter, r *http.Request) {
 		return
 	}
 	o.ID, o.User, o.requestKey = rand.Text(), userID(r), idempotent.Key(r.Context())
+	if o.requestKey == "" && idempotent.Interrupted(r.Context()) {
+		fail(w, problem{http.StatusUnprocessableEntity, "Idempotency-Key", "is missing, and an interrupted copy of this request may have made an order"})
+		return
+	}
 	if o, err = s.sell(r.Context(), o); err != nil {
 		fail(w, err)
 		return

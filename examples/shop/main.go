@@ -35,7 +35,7 @@ type config struct {
 	listen, db, store, strategy string
 	grpc, queue                 string
 	stock                       map[string]int64
-	dedupe                      bool
+	dedupe, warehouse           bool
 	work, ttl, redeliver        time.Duration
 }
 
@@ -66,6 +66,7 @@ func parseFlags() (c config, err error) {
 	pflag.StringVar(&c.strategy, "strategy", "lock", "what protects the stock: lock, pessimistic, optimistic or none")
 	pflag.StringToInt64Var(&c.stock, "stock", map[string]int64{"phone": 100}, "first stock of new items, as `item=units,...`")
 	pflag.BoolVar(&c.dedupe, "dedupe", true, "make one order of a repeated request")
+	pflag.BoolVar(&c.warehouse, "warehouse", false, "also let other programs read the stock and record sales, under /warehouse/")
 	pflag.DurationVar(&c.work, "work", 0, "time that an order takes between the check of the stock and the sale")
 	pflag.DurationVar(&c.ttl, "ttl", 10*time.Second, "lease: how long a dead instance blocks the others")
 	pflag.DurationVar(&c.redeliver, "redeliver-after", time.Minute, "how long a message may go unacknowledged before it is delivered again")
@@ -76,6 +77,8 @@ func parseFlags() (c config, err error) {
 		return c, errors.New("it takes only flags; see --help")
 	case strategies[c.strategy] == nil:
 		return c, fmt.Errorf("--strategy %q: use lock, pessimistic, optimistic or none", c.strategy)
+	case c.warehouse && c.strategy != "lock" && c.strategy != "none":
+		return c, errors.New("--warehouse needs --strategy lock, since its sellers rely on the lock")
 	case c.work < 0 || c.redeliver < 0:
 		return c, errors.New("--work and --redeliver-after must not be negative")
 	}
@@ -100,7 +103,7 @@ func run(c config) error {
 	if err != nil {
 		return err
 	}
-	defer func() { _ = locker.Close() }()
+	defer shutDown(locker)
 
 	// Instances that start together take turns to make the tables.
 	err = locker.Do(ctx, "shop/setup", func(ctx context.Context) error { return db.setUp(ctx, c.stock) })
@@ -131,16 +134,18 @@ func run(c config) error {
 	}
 	var createOrder http.Handler = http.HandlerFunc(s.createOrder)
 	if c.dedupe {
-		responses, ok := locker.Driver().(driver.Responses)
-		if !ok { // ZooKeeper, etcd and Redlock keep only locks
+		// An order's key is in a unique column, so its retry is safe after a crash.
+		opts := []idempotent.Option{idempotent.RetryInterrupted()}
+		if _, ok := locker.Driver().(driver.Responses); !ok { // ZooKeeper, etcd and Redlock keep only locks
 			inDatabase, err := baton.Open(ctx, c.db)
 			if err != nil {
 				return err
 			}
 			defer func() { _ = inDatabase.Close() }()
-			responses, _ = inDatabase.Driver().(driver.Responses)
+			responses, _ := inDatabase.Driver().(driver.Responses)
+			opts = append(opts, idempotent.Responses(responses))
 		}
-		once, err := idempotent.New(locker, userID, idempotent.Responses(responses))
+		once, err := idempotent.New(locker, userID, opts...)
 		if err != nil {
 			return err
 		}
@@ -150,7 +155,20 @@ func run(c config) error {
 	mux.Handle("POST /createOrder", authenticate(createOrder))
 	mux.HandleFunc("GET /stock/{item}", s.getStock)
 	mux.HandleFunc("GET /orders/{item}", s.getOrders)
+	if c.warehouse {
+		mux.HandleFunc("GET /warehouse/{item}", s.readUnits)
+		mux.HandleFunc("POST /warehouse/{item}", s.recordSale)
+	}
 	return serve(ctx, c.listen, mux)
+}
+
+// shutDown lets the work that still holds a lock end, and closes the Locker.
+func shutDown(locker *baton.Locker) {
+	ctx, cancel := context.WithTimeout(context.Background(), patience)
+	defer cancel()
+	if err := locker.Shutdown(ctx); err != nil {
+		slog.Warn("some orders were cut off", "err", err)
+	}
 }
 
 // serve answers until ctx ends, and then lets running orders finish.

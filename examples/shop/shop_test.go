@@ -144,6 +144,22 @@ func TestADoubleClickIsOneOrderOnlyWithDedupe(t *testing.T) {
 	}
 }
 
+func TestARetryAfterACrashRunsOnlyWithAKey(t *testing.T) {
+	t.Parallel()
+	s := redisSite(t)
+	doomed, urls := s.start(t, 1, "--strategy=optimistic", "--work=1h", shortLease)
+	_, other := s.start(t, 1, "--strategy=optimistic")
+	answers := send(t, []string{urls[0], urls[0], other[0]}, []shopper.Purchase{
+		{User: "ann", Key: "k", Item: "phone", Quantity: 1}, {User: "bob", Item: "phone", Quantity: 1},
+	})
+	doomed[0].awaitProcessing(t, 2)
+	doomed[0].Kill()
+	if got := answers(); got[0].Status != http.StatusCreated || got[1].Status != http.StatusUnprocessableEntity {
+		t.Errorf("got %+v", got)
+	}
+	wantBooks(t, other[0], 1, 99)
+}
+
 // The stock is 3, and two buyers want 2. The first one's instance is paused after
 // it has seen the 3, until the second has bought, which takes a lapsed lease.
 func TestAPausedInstanceOversellsOnlyUnprotected(t *testing.T) {

@@ -2,7 +2,11 @@
 // answers, and the state of one guarded request.
 package httpguard
 
-import "context"
+import (
+	"context"
+
+	"github.com/baton/baton/internal/holds"
+)
 
 // An Attempt is one run of a guarded handler. It lets the proxy say what a
 // status code cannot: whether a request that failed had reached the upstream.
@@ -11,24 +15,31 @@ type Attempt struct {
 	// Key is what idempotent.Key returns.
 	Key string
 
-	// Forget stores nothing, so that a retry runs again.
-	Forget bool
+	// Again is what idempotent.Interrupted returns.
+	Again bool
+
+	// NoEffect stores nothing, and a retry runs again even if the lock was lost.
+	NoEffect bool
+
+	// Failed stores nothing, as a 5xx does, whatever the handler has written.
+	Failed bool
+
+	// InDoubt leaves the request interrupted, unless its response is stored.
+	InDoubt bool
 
 	// Whole says that the response is complete even if the lock was lost,
 	// because the handler does not stop for that.
 	Whole bool
 
-	// Instead is stored in place of the response, also after a panic.
+	// Instead is stored in place of the response, also after a panic. Unlike a
+	// mark it keeps its status, and stops instances that know no marks.
 	Instead *Problem
 }
 
 type contextKey struct{}
 
-// RequestContext is a key under which a framework's own context, if that hides
-// the values of the request's, has the request's context. It is a plain string
-// because gin looks up no other kind. Adapters of any version use it, so it
-// never changes.
-const RequestContext = "github.com/baton/baton/idempotent"
+// RequestContext is where an adapter puts the request's context.
+const RequestContext = holds.RequestContext
 
 // Onto returns a context that carries the Attempt.
 func (a *Attempt) Onto(ctx context.Context) context.Context {
@@ -37,9 +48,5 @@ func (a *Attempt) Onto(ctx context.Context) context.Context {
 
 // AttemptFrom returns the Attempt of a guarded request, and nil for any other.
 func AttemptFrom(ctx context.Context) *Attempt {
-	a, ok := ctx.Value(contextKey{}).(*Attempt)
-	if request, framed := ctx.Value(RequestContext).(context.Context); !ok && framed {
-		a, _ = request.Value(contextKey{}).(*Attempt)
-	}
-	return a
+	return holds.Value[Attempt](ctx, contextKey{})
 }

@@ -12,6 +12,13 @@ const ProblemType = "application/problem+json"
 type Problem struct {
 	Status int
 	Detail string
+	Key    string // the request's idempotent.Key, or ""
+}
+
+// For returns the Problem as the answer to the request with this key.
+func (p Problem) For(key string) Problem {
+	p.Key = key
+	return p
 }
 
 // Body returns the JSON document.
@@ -21,7 +28,8 @@ func (p Problem) Body() []byte {
 		Title  string `json:"title"`
 		Status int    `json:"status"`
 		Detail string `json:"detail"`
-	}{"about:blank", http.StatusText(p.Status), p.Status, p.Detail})
+		Key    string `json:"requestKey,omitempty"`
+	}{"about:blank", http.StatusText(p.Status), p.Status, p.Detail, p.Key})
 	return append(body, '\n')
 }
 

@@ -1,29 +1,20 @@
-// Package rawurl tells which store an address is for, and records which stores
-// read the text of their addresses themselves. Package driver imports it, so it
-// imports nothing of baton's.
+// Package rawurl tells which store an address is for. Package driver imports it,
+// so it imports nothing of baton's.
 package rawurl
 
 import (
 	"net/url"
 	"regexp"
 	"strings"
-	"sync"
 )
 
 // Advice is for an address that cannot be read. It quotes none of it, since no
 // one can tell where its password is.
 const Advice = "write it as scheme://user:password@host:port/path, with any of / ? # % @ in the password or the path percent-encoded"
 
-var taken sync.Map
-
-// Take makes driver.Open pass a scheme's addresses unread, as the URL's Opaque.
-func Take(scheme string) { taken.Store(scheme, true) }
-
-// Taken reports whether [Take] was called for the scheme.
-func Taken(scheme string) bool {
-	_, ok := taken.Load(scheme)
-	return ok
-}
+// Unread is a prefix for the scheme given to driver.Register. driver.Open then
+// passes the scheme's addresses unread, as the URL's Opaque. No scheme has a colon.
+const Unread = "unread:"
 
 // A Text is an address whose store is known.
 type Text struct {
@@ -47,9 +38,28 @@ var (
 	}
 )
 
+var (
+	// label is what stands before an address in an env file, or in a dashboard's command. A
+	// variable is told from libpq's first keyword by its capitals, or by how it ends.
+	label  = regexp.MustCompile(`^(psql\s+|(export\s+)?([A-Z][A-Z0-9_]*|(?i:[\w.]*(url|uri|dsn)))\s*=\s*)`)
+	quoted = regexp.MustCompile(`(?s)^(?:"(.*?)"|'(.*?)');?(?:\s+#.*)?$`)
+)
+
+// unwrap returns an address without the white space, the label and the quotes around it.
+func unwrap(text string) string {
+	text = strings.TrimSpace(strings.TrimPrefix(text, "\ufeff"))
+	name := label.FindString(text)
+	inner := strings.TrimSpace(quoted.ReplaceAllString(text[len(name):], "$1$2"))
+	if inner == text || strings.Contains(name, "PASSW") || split(inner).Scheme == "" {
+		return text
+	}
+	return inner
+}
+
 // Split finds the store that an address is for.
-func Split(text string) Text {
-	text = strings.TrimSpace(text)
+func Split(text string) Text { return split(unwrap(text)) }
+
+func split(text string) Text {
 	found := schemeForm.FindStringSubmatch(text)
 	dsn := mysqlForm.MatchString(text)
 	switch {
@@ -70,7 +80,7 @@ func Split(text string) Text {
 // Parse is url.Parse without its errors, which quote the password. It also
 // refuses an @ after the host, which is a password that ended the host early.
 func Parse(text string) (u *url.URL, ok bool) {
-	u, err := url.Parse(text)
+	u, err := url.Parse(unwrap(text))
 	if err != nil {
 		return nil, false
 	}

@@ -1,29 +1,41 @@
-// Package runonce runs a piece of work once for each ID: it looks for a stored
-// value, locks, looks again, runs, and stores. Packages once and idempotent are
-// its faces. Each makes its own IDs and values, and this package reads neither.
+// Package runonce runs a piece of work once for each ID. Packages once and idempotent
+// are its faces. Each makes its own IDs and values, and this package reads neither.
+//
+// An ID is new, started or done. It is marked as started, under its lock, before the
+// work begins, and is done when a value is stored. Whoever gets the lock and finds a
+// mark but no value knows that the earlier run was interrupted.
 package runonce
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"sync/atomic"
 	"time"
 
 	"github.com/baton/baton"
 	"github.com/baton/baton/driver"
+	"github.com/baton/baton/internal/holds"
 )
 
-// A Runner runs calls. It is safe for concurrent use once its fields are set.
-type Runner struct {
-	Locker    *baton.Locker
-	Responses driver.Responses
-	Wait      time.Duration // for a run that is under way
-	Prefix    string        // goes before an ID to name its lock
+var (
+	// ErrInterrupted is documented by package once.
+	ErrInterrupted = errors.New("an earlier run was interrupted, and may have taken effect")
+	// ErrOtherCaller refuses a call whose [Call.Alias] another call has used.
+	ErrOtherCaller = errors.New("another caller has sent the same request with this key")
+)
 
-	// saveFailed is set from a failed save until the store takes a value again.
-	saveFailed atomic.Bool
+// A Runner runs calls. It is safe for concurrent use once [Runner.Check] has passed.
+type Runner struct {
+	Locker           *baton.Locker
+	Responses        driver.Responses // nil for the Locker's store
+	Wait             time.Duration    // for a run that is under way
+	Prefix           string           // goes before an ID to name its lock
+	RetryInterrupted bool
+
+	core    *holds.Core
+	carrier driver.Carrier // nil unless the values are in the Locker's store, and it is one
+	store   *store
+	waits   *waits
 }
 
 // A Call is one delivery of a piece of work.
@@ -33,143 +45,111 @@ type Call struct {
 	IDs  []string
 	Keep time.Duration
 
+	// Alias, unless it is empty, is a key for the same work from any caller. The call
+	// fails with [ErrOtherCaller] if one with this alias and another first ID is
+	// started or done.
+	Alias string
+
 	// AlsoLock, unless it is nil or returns "", names one more lock for the run.
 	AlsoLock func() string
 
 	// Replay is given the value of an earlier run, and may refuse it.
 	Replay func(stored []byte) error
 
-	// Run does the work. Its context ends if a lock is lost. What it has put in
-	// the Outcome is stored, also if it then panics.
-	Run func(context.Context, *Outcome)
+	// Failed is given the [Outcome.Failure] of a run that the call has waited for.
+	Failed func(error)
+
+	// Run does the work. again says that an earlier run was interrupted. Its context
+	// ends if a lock is lost. What it has put in the Outcome counts, also if it then panics.
+	Run func(ctx context.Context, again bool, out *Outcome)
 }
 
-// An Outcome is what a run leaves for its duplicates. If both values are nil, the
-// next one runs.
+// An Outcome is what a run leaves for its duplicates. If both values are nil, the work
+// is not done and the next one runs, unless a lock was lost: then it was interrupted.
 type Outcome struct {
 	Value []byte
 
 	// Notice is a short value that says that the work is done. It is stored if
 	// Value is nil, or if the store does not take that.
 	Notice []byte
+
+	Interrupted bool // it may have taken effect, though no lock was lost
+	NoEffect    bool // it took no effect, though a lock may have been lost
+
+	// Failure, if it is set, answers the calls that have waited for this run.
+	// Otherwise the next of them runs.
+	Failure error
 }
 
-// Check reports a Runner that has nowhere to keep its values.
+// Check sets a Runner up, and reports one that has nowhere to keep its values.
 func (r *Runner) Check() error {
 	if r.Responses == nil {
 		r.Responses, _ = r.Locker.Driver().(driver.Responses)
+		r.carrier, _ = r.Responses.(driver.Carrier)
 	}
 	if r.Responses == nil {
 		return fmt.Errorf("%w: the locker's store cannot keep responses; "+
 			"keep them in SQLite, Redis, PostgreSQL or MySQL, with the Responses option", errors.ErrUnsupported)
 	}
+	r.core = new(holds.CoreOf(r.Locker))
+	r.store, r.waits = newStore(r.core, r.Responses), new(waits)
 	return nil
 }
 
-// Do calls Replay or Run, or neither if it fails first. After a run, an error
-// matches [ErrNotKept] or says that a lock did not last.
+// Do calls Replay, Failed or Run, or none of them if it fails first. After a run, an
+// error matches [results.ErrNotKept] or says that a lock did not last.
 func (r *Runner) Do(ctx context.Context, c Call) (ran bool, err error) {
-	if found, err := r.lookUp(ctx, c); found || err != nil {
-		return false, err
+	d := &delivery{Runner: r, Call: c}
+	if wait := holds.WaitWithin(ctx, r.Wait); wait > 0 {
+		err = d.shareWait(ctx, wait)
+	} else {
+		err = d.deliver(ctx, 0)
 	}
-	var result error
-	replayed := false
-	err = r.locked(ctx, r.lockNames(c.IDs), func(ctx context.Context) error {
-		// The first call may have finished since the look above.
-		if replayed, result = r.lookUp(ctx, c); replayed || result != nil {
-			return nil
-		}
-		holding := ctx // the context of one more lock may have disowned these holds
-		return r.alsoLocked(ctx, c, func(ctx context.Context) error {
-			if err := cmp.Or(r.ready(holding, c), context.Cause(ctx)); err != nil {
-				return err
-			}
-			ran = true
-			return r.run(ctx, c)
-		})
-	})
-	if replayed || result != nil {
-		return false, result // it does not depend on the lock
-	}
-	return ran, err
+	return d.ran, err
 }
 
-// Forget removes the value under id, unless a run is under way.
-func (r *Runner) Forget(ctx context.Context, id string) error {
-	store, ok := r.Responses.(driver.Forgetter)
-	if !ok {
+// Forget removes the value and the mark under id, and the values that a face keeps beside
+// them, unless a run is under way.
+func (r *Runner) Forget(ctx context.Context, id string, beside ...string) error {
+	if r.store.forgetter == nil {
 		return fmt.Errorf("%w: this store cannot remove a result", errors.ErrUnsupported)
 	}
-	return r.locked(ctx, r.lockNames([]string{id}), func(ctx context.Context) error {
-		return request(ctx, func(ctx context.Context) error { return store.ForgetResponse(ctx, id) })
+	return r.locked(ctx, []string{r.Prefix + id}, r.Wait, func(ctx context.Context) error {
+		for _, key := range append([]string{markKey(id), id}, beside...) {
+			if err := r.store.forget(ctx, key); err != nil {
+				return err
+			}
+		}
+		return nil
 	})
 }
 
-func (r *Runner) lookUp(ctx context.Context, c Call) (found bool, err error) {
-	for _, id := range c.IDs {
-		value, err := r.load(ctx, id)
-		if err != nil {
-			return false, err
-		}
-		if value == nil {
-			continue
-		}
-		if err = c.Replay(value); err == nil {
-			r.Locker.Report(ctx, baton.Event{Kind: baton.EventReplayed, Name: r.Prefix + id})
-		}
-		return true, err
-	}
-	return false, nil
+// Load returns a value that a face keeps beside those of its calls, or nil.
+func (r *Runner) Load(ctx context.Context, key string) ([]byte, error) {
+	return r.store.load(ctx, key)
 }
 
-// ready is the last check before a run. The look before it may have outlasted
-// a lease, which only a Lock's own Err is sure to know.
-func (r *Runner) ready(ctx context.Context, c Call) error {
-	if r.saveFailed.Load() {
-		if err := Probe(ctx, r.Responses); err != nil {
-			return err
-		}
-		r.saveFailed.Store(false)
-	}
-	for _, name := range r.lockNames(c.IDs) {
-		if err := baton.Held(ctx, name).Err(); err != nil {
-			return err
-		}
-	}
-	return nil
+// Swap is [driver.Swapper.SwapResponse] for such a value, and is repeated as a save is.
+// The caller holds a lock that covers the key.
+func (r *Runner) Swap(ctx context.Context, key string, old, value []byte, keep time.Duration) (other []byte, err error) {
+	err = r.store.retry(func() (err error) {
+		other, err = r.store.swap(ctx, key, old, value, keep)
+		return err
+	})
+	return other, err
 }
 
-func (r *Runner) run(ctx context.Context, c Call) (err error) {
-	var out Outcome
-	defer func() { err = r.store(context.WithoutCancel(ctx), c, out) }()
-	c.Run(ctx, &out)
-	return nil
+func (r *Runner) locked(ctx context.Context, names []string, wait time.Duration, fn func(context.Context) error) error {
+	return r.Locker.DoAll(competing(ctx, names), names, fn, baton.Wait(wait))
 }
 
-func (r *Runner) lockNames(ids []string) []string {
-	names := make([]string, len(ids))
-	for i, id := range ids {
-		names[i] = r.Prefix + id
-	}
-	return names
-}
-
-func (r *Runner) alsoLocked(ctx context.Context, c Call, fn func(context.Context) error) error {
-	if c.AlsoLock != nil {
-		if name := c.AlsoLock(); name != "" {
-			return r.locked(ctx, []string{name}, fn)
-		}
-	}
-	return fn(ctx)
-}
-
-func (r *Runner) locked(ctx context.Context, names []string, fn func(context.Context) error) error {
+// competing makes a duplicate that has the context of the first call compete with
+// it, and not re-enter its hold.
+func competing(ctx context.Context, names []string) context.Context {
 	for _, name := range names {
-		// A duplicate that is made in this process, from the context of the
-		// first call, must compete with it and not re-enter its hold.
 		if baton.Held(ctx, name) != nil {
-			ctx = baton.Disown(ctx)
+			return baton.Disown(ctx)
 		}
 	}
-	return r.Locker.DoAll(ctx, names, fn, baton.Wait(r.Wait))
+	return ctx
 }

@@ -5,6 +5,7 @@ package storekit
 import (
 	"context"
 	"errors"
+	"time"
 
 	"github.com/baton/baton/driver"
 )
@@ -13,6 +14,15 @@ import (
 // a retry is useless.
 func IsFinal(err error) bool {
 	return errors.Is(err, driver.ErrRefused) || errors.Is(err, driver.ErrInvalid) || errors.Is(err, errors.ErrUnsupported)
+}
+
+// AskedPause is the pause before a request that failed with err is sent again: what
+// the store asked for, if that is longer than the caller's own.
+func AskedPause(err error, own time.Duration) time.Duration {
+	if notNow, ok := errors.AsType[*driver.NotNow](err); ok {
+		return max(own, notNow.After)
+	}
+	return own
 }
 
 // Cause prepares the failure of one request for wrapping in an error of another

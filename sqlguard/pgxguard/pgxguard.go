@@ -7,6 +7,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"reflect"
 	"time"
 
 	"github.com/jackc/pgx/v5"
@@ -35,15 +36,22 @@ type DB interface {
 // A Guard runs transactions once for each key. It is safe for concurrent use if
 // its DB is.
 type Guard struct {
-	db   DB
-	keep time.Duration
+	db      DB
+	keep    time.Duration
+	sweeper *guardsql.Sweeper
 }
 
 // New returns a Guard that borrows db and never closes it. It makes no request.
-func New(db DB) *Guard { return &Guard{db: db, keep: guardsql.DefaultKeep} }
+// Keep the Guard: it remembers how far it has removed expired results.
+func New(db DB) *Guard {
+	if db != nil && !reflect.ValueOf(db).Comparable() {
+		db = &struct{ DB }{db} // it becomes part of a context's key
+	}
+	return &Guard{db: db, keep: guardsql.DefaultKeep, sweeper: new(guardsql.Sweeper)}
+}
 
 // Keep returns a Guard like g that keeps results for d in place of seven days.
-func (g *Guard) Keep(d time.Duration) *Guard { return &Guard{db: g.db, keep: d} }
+func (g *Guard) Keep(d time.Duration) *Guard { return &Guard{db: g.db, keep: d, sweeper: g.sweeper} }
 
 // Once runs fn in a READ COMMITTED transaction, and commits its result together
 // with its work. If a result is there under key already, Once returns that, with
@@ -52,10 +60,15 @@ func (g *Guard) Once(ctx context.Context, key string, payload []byte, fn func(co
 	if g.db == nil || fn == nil {
 		return nil, false, guardsql.Invalid("database or function: nil")
 	}
-	d, err := guardsql.Postgres.NewDelivery(key, payload, g.keep)
+	d, err := guardsql.Postgres.NewDelivery(key, payload, g.keep, g.sweeper)
 	if err != nil {
 		return nil, false, err
 	}
+	ctx, leave, err := guardsql.Enter(ctx, g.db)
+	if err != nil {
+		return nil, false, err
+	}
+	defer leave()
 	noTable := false
 	deliver := func(tx pgx.Tx) error {
 		err := d.Claim(ctx, session{tx})

@@ -6,8 +6,10 @@ import (
 	"context"
 	"database/sql"
 	"errors"
+	"fmt"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
@@ -67,6 +69,23 @@ func TestOnceAndFenceShareTheirTablesWithSQLGuard(t *testing.T) {
 			want(order(ctx, pool, "b", nil, 6), nil)
 			_, _, err = pgxguard.New(pool).Keep(-1).Once(ctx, "c", nil, sell)
 			want(err, driver.ErrInvalid)
+
+			uncomparable := pgxguard.New(struct {
+				*pgxpool.Pool
+				_ []string
+			}{Pool: pool})
+			for _, pair := range [][2]*pgxguard.Guard{{pgxguard.New(pool), pgxguard.New(pool)}, {uncomparable, uncomparable}} {
+				_, _, err = pair[0].Once(ctx, "outer", nil, func(ctx context.Context, _ pgx.Tx) ([]byte, error) {
+					_, _, err := pair[1].Once(ctx, "inner", nil, sell)
+					return nil, err
+				})
+				want(err, driver.ErrInvalid)
+			}
+			brief := pgxguard.New(pool).Keep(time.Millisecond)
+			for i := range 70 { // past the first move of its sweeps' start
+				_, _, err = brief.Once(ctx, fmt.Sprint(i), nil, func(context.Context, pgx.Tx) ([]byte, error) { return nil, nil })
+				want(err, nil)
+			}
 
 			guard := sqlguard.New(testserver.DB(t, store), sqlguard.Postgres)
 			stale := func(ctx context.Context, tx *sql.Tx) ([]byte, error) {

@@ -14,12 +14,15 @@ import (
 	"context"
 	"slices"
 	"strings"
+	"sync/atomic"
+	"time"
 
 	"go.etcd.io/etcd/api/v3/mvccpb"
 	clientv3 "go.etcd.io/etcd/client/v3"
 
 	"github.com/baton/baton/driver"
 	"github.com/baton/baton/internal/engine/session"
+	"github.com/baton/baton/internal/storekit"
 	"github.com/baton/baton/internal/storekit/queue"
 )
 
@@ -28,6 +31,9 @@ type Store struct {
 	client     *clientv3.Client
 	ownsClient bool
 	prefix     string // ends with a slash
+	grace      time.Duration
+	witness    atomic.Pointer[witness]
+	answerTime atomic.Int64 // of the latest request of persist, in nanoseconds
 	pool       *session.Pool[*leaseSession]
 }
 
@@ -39,19 +45,23 @@ func Prefix(prefix string) Option {
 	return func(s *Store) { s.prefix = strings.TrimRight(prefix, "/") + "/" }
 }
 
+// FailoverGrace is how long this client begins no hold after it has seen that etcd
+// lost data. The default is 10 s, and 0 turns it off. In a URL it is failover_grace.
+func FailoverGrace(d time.Duration) Option { return func(s *Store) { s.grace = d } }
+
 // New returns a store that uses client and never closes it. It makes no request.
 func New(client *clientv3.Client, opts ...Option) *Store {
-	s := &Store{client: client, prefix: "/baton/"}
+	s := &Store{client: client, prefix: "/baton/", grace: storekit.DefaultGrace}
 	for _, opt := range opts {
 		opt(s)
 	}
-	s.pool = session.NewPool(session.Config[*leaseSession]{Open: s.grant, CheckCost: 3})
+	s.pool = session.NewPool(session.Config[*leaseSession]{Open: s.grant, CheckCost: 3, Grace: s.grace})
 	return s
 }
 
 // Features implements [driver.Driver].
 func (s *Store) Features() driver.Features {
-	return driver.Features{Fair: true, Shared: true, Counted: true, MinHold: true, StrictRelease: true, Handles: true}
+	return driver.Features{Fair: true, Shared: true, Counted: true, MinHold: true, StrictRelease: true, Revoke: true, Handles: true}
 }
 
 // Enqueue implements [driver.Driver].
@@ -61,10 +71,15 @@ func (s *Store) Enqueue(ctx context.Context, c driver.Claim) (driver.Status, err
 
 // Renew implements [driver.Driver].
 func (s *Store) Renew(ctx context.Context, c driver.Claim) (driver.Status, error) {
-	if c.Held && !s.pool.Has(c.ID) {
+	st, err := s.pool.Renew(ctx, c)
+	switch {
+	case err != nil || !c.Held:
+	case st.State == driver.Holding && st.Lease < c.Keep: // the shared lease may end too soon
+		return s.Detach(ctx, c)
+	case st.State == driver.Gone && !s.pool.Has(c.ID): // perhaps only from the shared lease
 		return s.renewDetached(ctx, c)
 	}
-	return s.pool.Renew(ctx, c)
+	return st, err
 }
 
 // Release implements [driver.Driver]. A delay is rounded up as leases are.
@@ -91,7 +106,7 @@ func (s *Store) List(ctx context.Context, q driver.Query) ([]driver.Entry, error
 		}
 		walk := walks[name]
 		e.Name, e.ID, e.State = name, id, walk.Next(e.Mode, e.Limit)
-		e.Released = kv.Version > 1 && clientv3.LeaseID(kv.Lease) != detachedLease(id) // it was moved, and not by Detach
+		e.Released = isReleased(kv, id)
 		walks[name] = walk
 		entries = append(entries, e)
 	}

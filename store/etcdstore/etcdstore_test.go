@@ -2,6 +2,7 @@ package etcdstore_test
 
 import (
 	"errors"
+	"fmt"
 	"regexp"
 	"slices"
 	"strconv"
@@ -83,11 +84,11 @@ func TestATTLThatTheServerLengthens(t *testing.T) {
 			lease, err := client.TimeToLive(within(t), id)
 			return err == nil && lease.GrantedTTL == c.seconds
 		}
-		leases, err := client.Leases(within(t))
-		must(t, err)
-		if !slices.ContainsFunc(leases.Leases, func(l clientv3.LeaseStatus) bool { return granted(l.ID) }) {
-			t.Errorf("a TTL of %v got no lease of %d s", c.ttl, c.seconds)
-		}
+		testserver.Eventually(t, fmt.Sprintf("a TTL of %v gets a lease of %d s", c.ttl, c.seconds), func() bool {
+			_, _ = d.Enqueue(within(t), claim) // on a slow machine the first lease may be over
+			leases, err := client.Leases(within(t))
+			return err == nil && slices.ContainsFunc(leases.Leases, func(l clientv3.LeaseStatus) bool { return granted(l.ID) })
+		})
 	}
 }
 
@@ -104,5 +105,23 @@ func TestAnotherClientsDelayedReleaseEndsRenewals(t *testing.T) {
 	}
 	if n := server.Size(t); n != 2 {
 		t.Errorf("%d of the two claims are kept for the delay", n)
+	}
+}
+
+func TestCompactionIsNoLossOfData(t *testing.T) {
+	t.Parallel()
+	server := etcdserver.Start(t)
+	client, d := plainClient(t, server), open(t, server.URL()).Driver()
+	c := newClaim("job", "1", time.Minute)
+	ask(t, d.Enqueue, c, driver.Holding)
+	for range 2 {
+		put, err := client.Put(within(t), "other", "")
+		must(t, err)
+		_, err = client.Compact(within(t), put.Header.Revision)
+		must(t, err)
+		time.Sleep(1500 * time.Millisecond) // too long for the last renewal to be shared
+		if grace := ask(t, d.Renew, c, driver.Holding).Grace; grace != nil {
+			t.Fatal(grace)
+		}
 	}
 }

@@ -8,14 +8,20 @@ import (
 	"github.com/baton/baton/driver"
 	"github.com/baton/baton/internal/testing/etcdserver"
 	"github.com/baton/baton/internal/testing/testserver"
+	"github.com/baton/baton/store/etcdstore"
 )
 
 // wantFindings looks for each line among the findings, written as
 // "check: verdict: detail".
 func wantFindings(t *testing.T, url string, lines ...string) {
 	t.Helper()
+	wantFindingsOf(t, open(t, url).Driver().(driver.Examiner), lines...)
+}
+
+func wantFindingsOf(t *testing.T, store driver.Examiner, lines ...string) {
+	t.Helper()
 	report := ""
-	for _, f := range open(t, url).Driver().(driver.Examiner).Examine(within(t)) {
+	for _, f := range store.Examine(within(t)) {
 		if (f.Verdict == driver.Risk) != (f.Fix != "") {
 			t.Errorf("a risk and only a risk has a fix: %+v", f)
 		}
@@ -34,11 +40,18 @@ func TestExamineOfThreeMembers(t *testing.T) {
 		"endpoints: risk", "can revoke live leases") // Debian's release is one of those that can
 }
 
-func TestExamineFindsEndpointsOfTwoClusters(t *testing.T) {
+func TestEndpointsOfTwoClustersAreRefusedInAURLAndFoundInABorrowedClient(t *testing.T) {
 	t.Parallel()
 	one, other := etcdserver.Start(t), etcdserver.Start(t)
 	wantFindings(t, one.URL(), "endpoints: ok")
-	wantFindings(t, one.URLFor([]string{one.Addrs[0], other.Addrs[0]}), "endpoints: risk: they belong to different clusters")
+	down, both := testserver.Addr(t), []string{one.Addrs[0], other.Addrs[0]}
+	if _, err := driver.Open(within(t), one.URLFor(append([]string{down}, both...))); !errors.Is(err, driver.ErrRefused) || !strings.Contains(err.Error(), "different etcd clusters") {
+		t.Errorf("Open gave %v", err)
+	}
+	lock(t, open(t, one.URLFor([]string{down, one.Addrs[0], one.Addrs[0]})), "job")
+	borrowed := etcdstore.New(plainClient(t, &testserver.Store{Addrs: both}))
+	defer func() { must(t, borrowed.Close()) }()
+	wantFindingsOf(t, borrowed, "endpoints: risk: they belong to different clusters")
 }
 
 func TestExamineNeedsNoAdministrator(t *testing.T) {

@@ -1,14 +1,19 @@
 package etcdstore
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"math/rand/v2"
+	"sync"
 	"time"
 
+	"go.etcd.io/etcd/api/v3/etcdserverpb"
 	"go.etcd.io/etcd/api/v3/mvccpb"
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	clientv3 "go.etcd.io/etcd/client/v3"
+	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 
 	"github.com/baton/baton/driver"
@@ -28,12 +33,37 @@ type leaseSession struct {
 	deletes batch.Batcher[string, bool] // true if the key was gone before
 }
 
+// createLease returns the seconds that etcd has granted.
+func (s *Store) createLease(ctx context.Context, id clientv3.LeaseID, length time.Duration) (int64, error) {
+	request := &etcdserverpb.LeaseGrantRequest{ID: int64(id), TTL: seconds(length)}
+	resp, err := clientv3.RetryLeaseClient(s.client).LeaseGrant(ctx, request, grpc.WaitForReady(true))
+	return resp.GetTTL(), clientv3.ContextError(ctx, err)
+}
+
+// newLease chooses the ID itself, so that a repeated request leaves no second lease.
+func (s *Store) newLease(ctx context.Context, ttl time.Duration) (*clientv3.LeaseGrantResponse, error) {
+	id := clientv3.LeaseID(rand.Int64() | 1)
+	return persist(ctx, s, ttl, func(ctx context.Context) (*clientv3.LeaseGrantResponse, error) {
+		if s.client.ActiveConnection() == nil { // a client inside the server's process cannot
+			return s.client.Grant(ctx, seconds(ttl))
+		}
+		granted, err := s.createLease(ctx, id, ttl)
+		if errors.Is(err, rpctypes.ErrLeaseExist) {
+			var first *clientv3.LeaseTimeToLiveResponse
+			if first, err = s.client.TimeToLive(ctx, id); err == nil && first.TTL < 0 {
+				err = errors.New("the new lease has lapsed already")
+			} else if err == nil {
+				granted = first.GrantedTTL
+			}
+		}
+		return &clientv3.LeaseGrantResponse{ID: id, TTL: granted}, err
+	})
+}
+
 // grant rounds ttl up to whole seconds, and etcd may raise it to its minimum.
 func (s *Store) grant(ctx context.Context, ttl time.Duration) (*leaseSession, error) {
 	sent := time.Now()
-	resp, err := persist(ctx, ttl, func(ctx context.Context) (*clientv3.LeaseGrantResponse, error) {
-		return s.client.Grant(ctx, seconds(ttl))
-	})
+	resp, err := s.newLease(ctx, ttl)
 	if err != nil {
 		return nil, err
 	}
@@ -42,7 +72,7 @@ func (s *Store) grant(ctx context.Context, ttl time.Duration) (*leaseSession, er
 	l.adds.Send, l.adds.Size, l.adds.Lanes = l.sendAdds, maxOps/2, lanes
 	l.deletes.Send, l.deletes.Size, l.deletes.Lanes = l.sendDeletes, maxOps, lanes
 	l.checks.Urgent = func(c *check) bool { return c.urgent }
-	l.checks.Key = (*check).key
+	l.checks.Key, l.checks.Stall = (*check).key, session.Stall(l.timeout)
 	return l, nil
 }
 
@@ -52,27 +82,48 @@ func seconds(d time.Duration) int64 { return int64((d-1)/time.Second) + 1 }
 func (l *leaseSession) Timeout() time.Duration { return l.timeout }
 
 func (l *leaseSession) Renew(ctx context.Context) (time.Time, error) {
-	if until := l.granted.Add(l.timeout); storekit.Left(until, time.Now()) > l.timeout/8*7 {
-		return until, nil
+	recent := l.granted.Add(min(l.timeout, storekit.DefaultGrace) / 8)
+	if l.store.witness.Load() == nil && storekit.Left(recent, time.Now()) > 0 {
+		return l.granted.Add(l.timeout), nil
 	}
-	until, _, err := l.store.keepAlive(ctx, l.id, l.timeout, l.store.prefix)
+	until, _, err := l.store.keepAlive(ctx, l.id, l.timeout, l.store.readWitness)
 	return until, err
 }
 
-// keepAlive renews a lease of about this length, and then reads a key.
+// A reader makes a read that needs a quorum.
+type reader func(context.Context) (*clientv3.GetResponse, error)
+
+func (s *Store) reader(key string) reader {
+	return func(ctx context.Context) (*clientv3.GetResponse, error) { return s.client.Get(ctx, key) }
+}
+
+func (s *Store) timeToLive(ctx context.Context, id clientv3.LeaseID, length time.Duration) (*clientv3.LeaseTimeToLiveResponse, error) {
+	return persist(ctx, s, length, func(ctx context.Context) (*clientv3.LeaseTimeToLiveResponse, error) {
+		return s.client.TimeToLive(ctx, id)
+	})
+}
+
+// keepAlive renews a lease of about this length, and makes a read beside that.
 //
-// A renewal needs no quorum, so a leader that has been replaced may answer it.
-// The read does need one, and shows whether that term still runs.
-func (s *Store) keepAlive(ctx context.Context, id clientv3.LeaseID, length time.Duration, key string) (until time.Time, _ []*mvccpb.KeyValue, _ error) {
+// A renewal needs no quorum, so a leader that has been replaced may answer it. The
+// read does need one, and shows that the term still ran when both were sent. A later
+// leader begins every lease anew.
+func (s *Store) keepAlive(ctx context.Context, id clientv3.LeaseID, length time.Duration, get reader) (until time.Time, _ []*mvccpb.KeyValue, _ error) {
 	sent := time.Now()
-	kept, err := persist(ctx, length, func(ctx context.Context) (*clientv3.LeaseKeepAliveResponse, error) {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	var read *clientv3.GetResponse
+	var readErr error
+	var reading sync.WaitGroup
+	reading.Go(func() { read, readErr = persist(ctx, s, length, get) })
+	kept, err := persist(ctx, s, length, func(ctx context.Context) (*clientv3.LeaseKeepAliveResponse, error) {
 		return s.client.KeepAliveOnce(ctx, id)
 	})
 	if err != nil {
-		return until, nil, err
+		cancel()
 	}
-	read, err := s.get(ctx, length, key)
-	if err != nil {
+	reading.Wait()
+	if err = cmp.Or(err, readErr); err != nil {
 		return until, nil, err
 	}
 	if read.Header.RaftTerm != kept.RaftTerm {
@@ -83,32 +134,30 @@ func (s *Store) keepAlive(ctx context.Context, id clientv3.LeaseID, length time.
 
 func (l *leaseSession) Close(empty bool) {
 	if empty {
-		ctx, cancel := context.WithTimeout(context.Background(), 250*time.Millisecond)
-		defer cancel()
-		_, _ = l.store.client.Revoke(ctx, l.id) // it lapses otherwise
+		l.store.dropLease(context.Background(), l.id, dropLimit(l.timeout))
 	}
 }
 
-func (s *Store) get(ctx context.Context, lease time.Duration, key string, opts ...clientv3.OpOption) (*clientv3.GetResponse, error) {
-	return persist(ctx, lease, func(ctx context.Context) (*clientv3.GetResponse, error) {
-		return s.client.Get(ctx, key, opts...)
+const maxDropLimit = 2 * time.Second
+
+// dropLimit is how long a caller may be kept waiting to end a lease of this length.
+func dropLimit(length time.Duration) time.Duration {
+	return min(max(length/3600, 250*time.Millisecond), maxDropLimit)
+}
+
+// dropLease tries for a while to end a lease. It lapses otherwise.
+func (s *Store) dropLease(ctx context.Context, id clientv3.LeaseID, limit time.Duration) {
+	ctx, cancel := context.WithTimeout(ctx, limit)
+	defer cancel()
+	_, _ = persist(ctx, s, limit, func(ctx context.Context) (*clientv3.LeaseRevokeResponse, error) {
+		return s.client.Revoke(ctx, id)
 	})
 }
 
-// persist makes a request that is safe to repeat, and repeats it if no answer
-// comes in a small part of the lease. The client takes the members in turn, so
-// one that hangs would otherwise stall every renewal.
-func persist[T any](ctx context.Context, lease time.Duration, request func(context.Context) (T, error)) (T, error) {
-	ctx = clientv3.WithRequireLeader(ctx)
-	for limit := min(max(lease/20, 200*time.Millisecond), time.Second); ; limit *= 2 {
-		try, cancel := context.WithTimeout(ctx, limit)
-		deadline, _ := try.Deadline()
-		resp, err := request(try)
-		cancel()
-		if err == nil || ctx.Err() != nil || time.Now().Before(deadline) {
-			return resp, classify(err)
-		}
-	}
+func (s *Store) get(ctx context.Context, lease time.Duration, key string, opts ...clientv3.OpOption) (*clientv3.GetResponse, error) {
+	return persist(ctx, s, lease, func(ctx context.Context) (*clientv3.GetResponse, error) {
+		return s.client.Get(ctx, key, opts...)
+	})
 }
 
 // classify says what an error of etcd's means for a claim.
@@ -119,6 +168,8 @@ func classify(err error) error {
 		return nil
 	case errors.Is(err, rpctypes.ErrLeaseNotFound):
 		return session.ErrExpired
+	case errors.Is(err, rpctypes.ErrTooManyRequests), errors.Is(err, rpctypes.ErrInvalidAuthToken), errors.Is(err, rpctypes.ErrAuthOldRevision):
+		return &driver.NotNow{Err: fmt.Errorf("etcd: %w", err)}
 	case errors.Is(err, rpctypes.ErrLeaseTTLTooLarge):
 		return fmt.Errorf("%w duration: %w", driver.ErrInvalid, err)
 	case errors.Is(err, rpctypes.ErrAuthFailed), errors.Is(err, rpctypes.ErrUserEmpty), errors.Is(err, rpctypes.ErrNoSpace),

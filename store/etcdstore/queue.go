@@ -29,7 +29,9 @@ func (l *leaseSession) Find(ctx context.Context, c driver.Claim) (session.Node, 
 	if err != nil || len(resp.Kvs) == 0 {
 		return session.Node{}, err
 	}
-	return l.nodes(resp.Kvs)[0], nil
+	own := l.nodes(resp.Kvs)[0]
+	l.store.witness.Store(&witness{own.Key, own.Token})
+	return own, nil
 }
 
 func (l *leaseSession) Queue(ctx context.Context, name string) ([]session.Node, error) {
@@ -76,6 +78,15 @@ func (l *leaseSession) Check(ctx context.Context, keys []string, urgent bool) ([
 	return l.checks.Do(ctx, check{keys, urgent})
 }
 
+// Confirm is Check, since every read needs a quorum.
+func (l *leaseSession) Confirm(ctx context.Context, key string) (session.Presence, error) {
+	answers, err := l.Check(ctx, []string{key}, true)
+	if err != nil {
+		return session.Absent, err
+	}
+	return answers[0], nil
+}
+
 func (l *leaseSession) sendChecks(ctx context.Context, calls []*batch.Call[check, []session.Presence]) error {
 	var ops []clientv3.Op
 	for _, call := range calls {
@@ -85,7 +96,7 @@ func (l *leaseSession) sendChecks(ctx context.Context, calls []*batch.Call[check
 	}
 	answers := make([]session.Presence, 0, len(ops))
 	for part := range slices.Chunk(ops, maxOps) {
-		resp, err := persist(ctx, l.timeout, func(ctx context.Context) (*clientv3.TxnResponse, error) {
+		resp, err := persist(ctx, l.store, l.timeout, func(ctx context.Context) (*clientv3.TxnResponse, error) {
 			return l.store.client.Txn(ctx).Then(part...).Commit()
 		})
 		if denied(err) && len(calls) > 1 {

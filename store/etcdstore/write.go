@@ -5,7 +5,7 @@ import (
 	"errors"
 	"slices"
 	"sync"
-	"time"
+	"sync/atomic"
 
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	clientv3 "go.etcd.io/etcd/client/v3"
@@ -14,7 +14,6 @@ import (
 	"github.com/baton/baton/internal/engine/session"
 	"github.com/baton/baton/internal/storekit"
 	"github.com/baton/baton/internal/storekit/batch"
-	"github.com/baton/baton/internal/storekit/stack"
 )
 
 // added is what Add returns.
@@ -24,12 +23,14 @@ type added struct {
 }
 
 func (l *leaseSession) Add(ctx context.Context, c driver.Claim, read bool) (session.Node, []session.Node, error) {
-	stack.Grow()
 	a, err := l.add(ctx, c, read)
 	if errors.Is(err, rpctypes.ErrNoSpace) { // etcd still makes a write that was under way when it filled up
 		if _, failure := l.deletes.Do(ctx, l.store.queueKey(c.Name)+c.ID); failure != nil {
 			err = storekit.Cause(err) // not final, since the key may be there
 		}
+	}
+	if err == nil {
+		l.store.witness.Store(&witness{a.own.Key, a.own.Token})
 	}
 	return a.own, a.queue, err
 }
@@ -90,12 +91,21 @@ func (l *leaseSession) sendAdds(ctx context.Context, calls []*batch.Call[driver.
 	return nil
 }
 
-func (l *leaseSession) Remove(ctx context.Context, r driver.Release, _ string) error {
+func (l *leaseSession) Remove(ctx context.Context, r driver.Release, known string) error {
 	key := l.store.queueKey(r.Name) + r.ID
-	if r.After > 0 {
-		return l.removeLater(ctx, key, r.After)
+	switch {
+	case r.After <= 0 && known == "":
+		return l.deleteDetached(ctx, key, r.ID)
+	case r.After <= 0:
+		return l.delete(ctx, key)
+	case r.Revoke:
+		return l.revoke(ctx, key, r)
 	}
-	return l.delete(ctx, key)
+	moved, err := l.removeLater(ctx, key, r.ID, r.After, clientv3.Compare(clientv3.CreateRevision(key), ">", 0))
+	if err == nil && !moved {
+		return driver.ErrGone
+	}
+	return err
 }
 
 func (l *leaseSession) delete(ctx context.Context, key string) error {
@@ -106,18 +116,30 @@ func (l *leaseSession) delete(ctx context.Context, key string) error {
 	return err
 }
 
+// deleteDetached is delete for a key that may be on a lease of its own.
+func (l *leaseSession) deleteDetached(ctx context.Context, key, id string) error {
+	read, err := l.store.get(ctx, l.timeout, key)
+	if err != nil {
+		return err
+	}
+	if err = l.delete(ctx, key); err == nil && len(read.Kvs) > 0 {
+		l.store.dropOwnLeases(ctx, read.Kvs[0], id)
+	}
+	return err
+}
+
 func (l *leaseSession) sendDeletes(ctx context.Context, calls []*batch.Call[string, bool]) error {
-	copies := 0
-	wasGone, err := persist(ctx, l.timeout, func(ctx context.Context) ([]bool, error) {
-		copies++
+	var copies atomic.Int64
+	wasGone, err := persist(ctx, l.store, l.timeout, func(ctx context.Context) ([]bool, error) {
+		copies.Add(1)
 		return l.deleteKeys(ctx, calls)
 	})
-	if err == nil && copies == 1 { // a later copy cannot tell what the first did
+	if err == nil && copies.Load() == 1 { // a later copy cannot tell what the first did
 		for i, call := range calls {
 			call.Out = wasGone[i]
 		}
 	}
-	if copies == 1 && denied(err) && len(calls) > 1 {
+	if copies.Load() == 1 && denied(err) && len(calls) > 1 {
 		sendSingly(ctx, calls, l.sendDeletes)
 		return nil
 	}
@@ -160,42 +182,4 @@ func sendSingly[In, Out any](ctx context.Context, calls []*batch.Call[In, Out], 
 		})
 	}
 	all.Wait()
-}
-
-// removeLater moves the key to a lease that nobody renews.
-func (l *leaseSession) removeLater(ctx context.Context, key string, after time.Duration) error {
-	rest, err := l.store.grant(ctx, after)
-	if err != nil {
-		return err
-	}
-	resp, err := l.store.client.Txn(clientv3.WithRequireLeader(ctx)).
-		If(clientv3.Compare(clientv3.CreateRevision(key), ">", 0)).
-		Then(clientv3.OpPut(key, "", clientv3.WithIgnoreValue(), clientv3.WithLease(rest.id))).
-		Commit()
-	switch {
-	case errors.Is(err, rpctypes.ErrLeaseNotFound): // the delay is over, not the session
-		return l.delete(ctx, key)
-	case err != nil:
-		return classify(err)
-	case !resp.Succeeded:
-		return driver.ErrGone
-	}
-	rest.revokeOnTime()
-	return nil
-}
-
-// revokeOnTime ends the lease when it is due, if the store is still open then.
-// etcd starts all leases again after a restart or a change of leader.
-func (l *leaseSession) revokeOnTime() {
-	s := l.store
-	life, done := context.WithCancel(s.pool.Life())
-	timer := time.AfterFunc(l.timeout, func() {
-		defer done()
-		ctx, cancel := context.WithTimeout(life, l.timeout)
-		defer cancel()
-		_, _ = persist(ctx, l.timeout, func(ctx context.Context) (*clientv3.LeaseRevokeResponse, error) {
-			return s.client.Revoke(ctx, l.id) // it lapses otherwise
-		})
-	})
-	context.AfterFunc(life, func() { timer.Stop() })
 }

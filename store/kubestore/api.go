@@ -2,6 +2,7 @@ package kubestore
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"crypto/tls"
 	"encoding/json"
@@ -9,7 +10,6 @@ import (
 	"fmt"
 	"io"
 	"net/http"
-	"os"
 	"strings"
 	"sync/atomic"
 	"time"
@@ -17,7 +17,7 @@ import (
 	"github.com/baton/baton/driver"
 	"github.com/baton/baton/driver/cas"
 	"github.com/baton/baton/internal/storekit"
-	"github.com/baton/baton/internal/storekit/address"
+	"github.com/baton/baton/internal/storekit/httpconn"
 )
 
 // verbs are what the store does with Leases.
@@ -27,7 +27,10 @@ var verbs = []string{"get", "list", "watch", "create", "update", "delete"}
 type api struct {
 	client            *http.Client
 	server, namespace string
+	token             string
 	tokenFile         string // read for each request, since it is replaced while a pod runs
+	plugin            *plugin
+	acceptance        acceptance
 
 	multiplexed atomic.Bool // the latest answer came over HTTP/2
 	watches     atomic.Int32
@@ -51,7 +54,8 @@ func hasStatus(err error, code int) bool {
 // call decodes the answer into reply. The clock is set for every answer.
 func call[Reply any](ctx context.Context, a *api, method, path string, body []byte, reply *Reply) (cas.Clock, error) {
 	now, err := callOnce(ctx, a, method, path, body, reply)
-	if errors.Is(err, driver.ErrRefused) && hasStatus(err, http.StatusForbidden) { // the server may only just have become ready
+	// The server may only just have become ready, or have failed for a moment to check the login.
+	if errors.Is(err, driver.ErrRefused) && (hasStatus(err, http.StatusForbidden) || hasStatus(err, http.StatusUnauthorized)) {
 		return callOnce(ctx, a, method, path, body, reply)
 	}
 	return now, err
@@ -90,19 +94,29 @@ func (a *api) send(ctx context.Context, method, path string, body []byte) (*http
 	req.Header.Set("Accept", "application/json")
 	req.Header.Set("Content-Type", "application/json")
 	req.Header.Set("User-Agent", "baton")
-	if a.tokenFile != "" {
-		token, err := os.ReadFile(a.tokenFile)
-		if err != nil {
-			return nil, fmt.Errorf("%w: token_file cannot be read: %w", driver.ErrRefused, address.WithoutPath(err))
-		}
-		req.Header.Set("Authorization", "Bearer "+strings.TrimSpace(string(token)))
+	login, err := a.login(ctx)
+	if err != nil {
+		return nil, err
 	}
-	resp, err := a.client.Do(req)
+	if login.token != "" {
+		req.Header.Set("Authorization", "Bearer "+login.token)
+	}
+	resp, err := cmp.Or(login.client, a.client).Do(req)
 	if err == nil {
 		a.multiplexed.Store(resp.ProtoMajor > 1)
+		if a.plugin != nil {
+			if resp.StatusCode == http.StatusUnauthorized {
+				a.plugin.rejected(login)
+			}
+			login.token = "" // each run may print another, for the same login
+		}
+		if a.acceptance.passes(login.token, resp.StatusCode) {
+			_ = resp.Body.Close()
+			return nil, &driver.NotNow{After: rejectedPause, Err: &statusError{resp.StatusCode, "it took this login before"}}
+		}
 	}
 	if _, bad := errors.AsType[*tls.CertificateVerificationError](err); bad {
-		return nil, fmt.Errorf("%w: %w; name the cluster's authority with tls_ca", driver.ErrRefused, err)
+		return nil, fmt.Errorf("%w: %w; name the cluster's authority with tls_ca, or in the kubeconfig", driver.ErrRefused, err)
 	}
 	return resp, err
 }
@@ -118,7 +132,9 @@ func (a *api) failure(ctx context.Context, resp *http.Response) error {
 	err := &statusError{resp.StatusCode, status.Message}
 	switch code := resp.StatusCode; {
 	case code == http.StatusTooManyRequests || code == http.StatusRequestTimeout || code >= 500:
-		return err
+		return httpconn.NotNow(code, resp.Header, err)
+	case status.Kind != "Status" && code == http.StatusUnauthorized:
+		return fmt.Errorf("%w: a proxy does not take the login: %w", driver.ErrRefused, err)
 	case status.Kind != "Status":
 		return notKubernetes(errors.New(resp.Status))
 	case code == http.StatusNotFound || code == http.StatusConflict:
@@ -126,7 +142,7 @@ func (a *api) failure(ctx context.Context, resp *http.Response) error {
 	case a.starting(ctx): // until it has read its roles and tokens, a server refuses everyone
 		return fmt.Errorf("the server is not ready: %w", storekit.Cause(err))
 	case code == http.StatusUnauthorized:
-		return fmt.Errorf("%w: the token is missing, wrong or expired: %w", driver.ErrRefused, err)
+		return fmt.Errorf("%w: the login is missing, wrong or expired: %w", driver.ErrRefused, err)
 	case code == http.StatusForbidden && strings.Contains(status.Message, `"system:anonymous"`):
 		return fmt.Errorf("%w: %w; name a token_file to log in with", driver.ErrRefused, err)
 	case code == http.StatusForbidden && strings.Contains(status.Message, " cannot "):

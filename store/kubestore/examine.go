@@ -11,12 +11,16 @@ import (
 
 // Examine implements [driver.Examiner].
 func (s *Store) Examine(ctx context.Context) []driver.Finding {
+	return []driver.Finding{s.examineRights(ctx), s.ExamineClock(ctx)}
+}
+
+func (s *Store) examineRights(ctx context.Context) driver.Finding {
 	f := driver.Finding{Check: "rights", Verdict: driver.OK, Detail: "may " + strings.Join(verbs, ", ") + " Leases"}
 	var missing []string
 	for _, verb := range verbs {
 		allowed, err := s.leases.allows(ctx, verb)
 		if err != nil {
-			return []driver.Finding{{Check: f.Check, Verdict: driver.Unknown, Detail: err.Error()}}
+			return driver.Finding{Check: f.Check, Verdict: driver.Unknown, Detail: err.Error()}
 		}
 		if !allowed {
 			missing = append(missing, verb)
@@ -25,7 +29,7 @@ func (s *Store) Examine(ctx context.Context) []driver.Finding {
 	if len(missing) > 0 {
 		f.Verdict, f.Detail, f.Fix = driver.Risk, "may not "+strings.Join(missing, ", ")+" Leases", s.leases.roleToAdd()
 	}
-	return []driver.Finding{f}
+	return f
 }
 
 func (a *api) allows(ctx context.Context, verb string) (bool, error) {

@@ -3,11 +3,12 @@
 // Importing it registers URLs of the form
 //
 //	k8s://namespace
+//	k8s://namespace?context=name&kubeconfig=/path/config
 //	k8s://namespace?server=https://host:6443&token_file=/path/token&tls_ca=/path/ca.crt
 //
-// The first is for a pod, and with no namespace it means the pod's own. A name's
-// queue is one Lease, and waiters are woken by a watch. The package speaks plain
-// HTTP, so it asks for no version of client-go.
+// The first uses a pod's service account, and elsewhere the kubeconfig, as kubectl
+// does. A name's queue is one Lease, and waiters are woken by a watch. The package
+// speaks plain HTTP, so it asks for no version of client-go.
 package kubestore
 
 import (
@@ -38,7 +39,7 @@ func New(client *http.Client, server, namespace string) *Store {
 
 func newStore(a *api) *Store {
 	l := &leases{a}
-	return &Store{shared: cas.New(l, cas.Config{MaxBody: maxBody}), leases: l}
+	return &Store{shared: cas.New(l, cas.Config{MaxBody: maxBody, CheckClock: true}), leases: l}
 }
 
 // Close implements [driver.Driver].
@@ -46,6 +47,9 @@ func (s *Store) Close() error {
 	err := s.shared.Close()
 	if s.ownsClient {
 		s.leases.client.CloseIdleConnections()
+	}
+	if s.leases.plugin != nil {
+		s.leases.plugin.close()
 	}
 	return err
 }

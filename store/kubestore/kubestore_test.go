@@ -23,6 +23,7 @@ import (
 	"github.com/baton/baton"
 	"github.com/baton/baton/driver"
 	"github.com/baton/baton/driver/drivertest"
+	"github.com/baton/baton/internal/testing/frontend"
 	"github.com/baton/baton/internal/testing/kubeserver"
 	"github.com/baton/baton/internal/testing/locktest"
 	"github.com/baton/baton/internal/testing/testserver"
@@ -48,14 +49,24 @@ func TestOneServer(t *testing.T) {
 		"ALockTakesThreeRequests":           lockTakesThreeRequests,
 		"AWatchWakesTheWaiter":              watchWakesTheWaiter,
 		"WatchesLeaveRoomForOtherRequests":  watchesLeaveRoom,
+		"AProxysDateEndsNoLease":            proxysDateEndsNoLease,
 		"KubectlShowsTheHolder":             kubectlShowsTheHolder,
 		"AnIdleLeaseIsDeleted":              idleLeaseIsDeleted,
 		"ARenewalDoesNotUndoADeletion":      renewalDoesNotUndoADeletion,
 		"ARotatedTokenIsPickedUp":           rotatedTokenIsPickedUp,
+		"AKubeconfigLogsIn":                 kubeconfigLogsIn,
+		"APluginsTokenIsReplaced":           pluginsTokenIsReplaced,
 		"RefusalsNameTheirCause":            refusalsNameTheirCause,
 		"AThousandClaimsFitAndNotMany":      thousandClaimsFit,
 		"ResponsesAreKeptUpToTheLimit":      responsesAreKept,
 		"ALargeResultIsNotRunAgain":         largeResultIsNotRunAgain,
+		"SlowUpdatesDoNotCostTheHold":       slowUpdatesDoNotCostTheHold,
+		"ThrottlingIsWaitedOut":             throttlingIsWaitedOut,
+		"AStray401IsWaitedOut":              stray401IsWaitedOut,
+		"AWriteMayBeSentTwice":              writeMayBeSentTwice,
+		"StoredResultsAreNotDownloaded":     storedResultsAreNotDownloaded,
+		"CommandsDeleteWhatOthersLeft":      commandsDeleteWhatOthersLeft,
+		"OtherToolsLabelsStay":              otherToolsLabelsStay,
 		"TheExamplesAreAcceptedByTheServer": examplesAreAccepted,
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -171,13 +182,22 @@ func watchWakesTheWaiter(t *testing.T, server *kubeserver.Server) {
 	}
 }
 
+// kubectlProxy logs in for its clients.
+func kubectlProxy(t *testing.T, server *kubeserver.Server) httputil.ReverseProxy {
+	return httputil.ReverseProxy{
+		Rewrite:   func(r *httputil.ProxyRequest) { r.Out.URL.Scheme, r.Out.URL.Host = "https", server.Addrs[0] },
+		Transport: newRecorder(t, server, "proxied"),
+	}
+}
+
+func proxysDateEndsNoLease(t *testing.T, server *kubeserver.Server) {
+	frontend.Run(t, server.URL(), kubectlProxy(t, server), func(url string) string { return "k8s://shop?server=" + url })
+}
+
 // The client speaks HTTP/1, as to kubectl proxy, and waits for more names than
 // it may have connections.
 func watchesLeaveRoom(t *testing.T, server *kubeserver.Server) {
-	proxy := httptest.NewServer(&httputil.ReverseProxy{
-		Rewrite:   func(r *httputil.ProxyRequest) { r.Out.URL.Scheme, r.Out.URL.Host = "https", server.Addrs[0] },
-		Transport: newRecorder(t, server, "many"),
-	})
+	proxy := httptest.NewServer(new(kubectlProxy(t, server)))
 	t.Cleanup(proxy.Close)
 	locker := locktest.Open(t, "k8s://shop?server="+proxy.URL, baton.TTL(time.Hour))
 	var held *baton.Lock
@@ -309,6 +329,12 @@ func responsesAreKept(t *testing.T, server *kubeserver.Server) {
 	if got, err := store.LoadResponse(ctx, "fits"); err != nil || string(got) != value {
 		t.Errorf("%d bytes, %v", len(got), err)
 	}
+	swapper, mark := store.(driver.Swapper), []byte("mark")
+	for i, step := range [][3][]byte{{nil, mark, nil}, {nil, []byte("rival"), mark}, {mark, nil, nil}, {nil, []byte("next"), nil}} {
+		if other, err := swapper.SwapResponse(ctx, "swapped", step[0], step[1], time.Hour); err != nil || string(other) != string(step[2]) {
+			t.Errorf("swap %d found %q, %v", i, other, err)
+		}
+	}
 	if err := store.SaveResponse(ctx, "large", []byte(value+value), time.Hour); !errors.Is(err, driver.ErrInvalid) {
 		t.Errorf("a large value gave %v", err)
 	}
@@ -317,11 +343,11 @@ func responsesAreKept(t *testing.T, server *kubeserver.Server) {
 func examplesAreAccepted(t *testing.T, server *kubeserver.Server) {
 	server.Apply(t, "cronjob.yaml")
 	server.Apply(t, "deployment.yaml")
+	server.Apply(t, "proxy.yaml")
 }
 
 func TestBadURLsNameTheirCause(t *testing.T) {
-	t.Setenv("KUBERNETES_SERVICE_HOST", "")
-	*kubestore.AccountDir = t.TempDir()
+	noPod(t)
 	server := "server=https://" + testserver.Addr(t)
 	for url, cause := range map[string]string{
 		"k8s://shop":                                         "no pod",

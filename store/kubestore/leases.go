@@ -5,12 +5,15 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"maps"
 	"net/http"
 	"net/url"
 	"strings"
+	"time"
 
 	"github.com/baton/baton/driver"
 	"github.com/baton/baton/driver/cas"
+	"github.com/baton/baton/internal/storekit/httpconn"
 )
 
 const (
@@ -18,6 +21,13 @@ const (
 	annotation = "baton/record"
 	label      = "app.kubernetes.io/managed-by"
 	labelValue = "baton"
+
+	// These labels let the server pick Leases, so that a client need not read them all.
+	kindLabel   = "baton/kind"         // the first word of the key: lock or response
+	neededLabel = "baton/needed-until" // in Unix seconds
+
+	// stalePage is small because a Lease may hold a large response.
+	stalePage = 16
 
 	// maxPlainWatches bounds the watches over HTTP/1, where each takes up a
 	// connection. Renewals need the rest, so further names are polled.
@@ -37,25 +47,38 @@ type lease struct {
 }
 
 type metadata struct {
-	Name            string            `json:"name,omitempty"`
-	UID             string            `json:"uid,omitempty"`
-	ResourceVersion string            `json:"resourceVersion,omitempty"`
-	Labels          map[string]string `json:"labels,omitempty"`
-	Annotations     map[string]string `json:"annotations,omitempty"`
-	Continue        string            `json:"continue,omitempty"` // of a list
+	Name            string                     `json:"name,omitempty"`
+	UID             string                     `json:"uid,omitempty"`
+	ResourceVersion string                     `json:"resourceVersion,omitempty"`
+	Labels          map[string]string          `json:"labels,omitempty"`
+	Annotations     map[string]string          `json:"annotations,omitempty"`
+	ManagedFields   []struct{ Time time.Time } `json:"managedFields,omitempty"`
+	Continue        string                     `json:"continue,omitempty"` // of a list
 }
 
-// record puts the UID into the version: given only an old resource version, an
-// update would create a Lease that has been deleted.
+// record puts into the version all that an update must send back. Without the UID, it would
+// create a Lease that has been deleted. And it replaces other tools' labels and annotations too.
 func (l lease) record() cas.Record {
 	m := l.Metadata
-	return cas.Record{
-		Key: strings.TrimPrefix(m.Name, namePrefix), Version: m.UID + " " + m.ResourceVersion, Body: []byte(m.Annotations[annotation]),
-	}
+	kept := metadata{UID: m.UID, ResourceVersion: m.ResourceVersion, Labels: m.Labels, Annotations: maps.Clone(m.Annotations)}
+	delete(kept.Annotations, annotation)
+	version, _ := json.Marshal(kept) // strings always encode
+	return cas.Record{Key: strings.TrimPrefix(m.Name, namePrefix), Version: string(version), Body: []byte(m.Annotations[annotation])}
 }
 
-func atVersion(version string) (m metadata) {
-	m.UID, m.ResourceVersion, _ = strings.Cut(version, " ")
+// written is when the Lease was last changed. The API server stamps each writer's entry.
+func (l lease) written() (latest time.Time) {
+	for _, writer := range l.Metadata.ManagedFields {
+		if writer.Time.After(latest) {
+			latest = writer.Time
+		}
+	}
+	return latest
+}
+
+func atVersion(version string) metadata {
+	m := metadata{Labels: map[string]string{}, Annotations: map[string]string{}}
+	_ = json.Unmarshal([]byte(version), &m) // it is empty for a new Lease
 	return m
 }
 
@@ -71,13 +94,15 @@ func (s *leases) Load(ctx context.Context, key string) (cas.Record, cas.Clock, e
 	if hasStatus(err, http.StatusNotFound) {
 		return cas.Record{}, now, nil
 	}
+	now.Written = l.written()
 	return l.record(), now, err
 }
 
 func (s *leases) Swap(ctx context.Context, w cas.Write) (string, cas.Clock, error) {
 	l := lease{Metadata: atVersion(w.Version)}
-	l.Metadata.Name, l.Spec.HolderIdentity = namePrefix+w.Key, w.Holder
-	l.Metadata.Labels, l.Metadata.Annotations = map[string]string{label: labelValue}, map[string]string{annotation: string(w.Body)}
+	l.Metadata.Name, l.Metadata.Annotations[annotation], l.Spec.HolderIdentity = namePrefix+w.Key, string(w.Body), w.Holder
+	kind, _, _ := strings.Cut(w.Key, "-")
+	maps.Copy(l.Metadata.Labels, map[string]string{label: labelValue, kindLabel: kind, neededLabel: fmt.Sprint(w.Needed.Unix())})
 	body, _ := json.Marshal(l) // strings always encode
 	method, path := http.MethodPut, s.one(w.Key)
 	if w.Version == "" {
@@ -91,35 +116,62 @@ func (s *leases) Swap(ctx context.Context, w cas.Write) (string, cas.Clock, erro
 	case missing || hasStatus(err, http.StatusConflict):
 		err = cas.ErrConflict
 	}
+	now.Written = stored.written()
 	return stored.record().Version, now, err
 }
 
 func (s *leases) Delete(ctx context.Context, key, version string) error {
-	body, _ := json.Marshal(map[string]metadata{"preconditions": atVersion(version)}) // strings always encode
+	m := atVersion(version)
+	body, _ := json.Marshal(map[string]metadata{"preconditions": {UID: m.UID, ResourceVersion: m.ResourceVersion}}) // strings always encode
 	_, err := call(ctx, s.api, http.MethodDelete, s.one(key), body, new(struct{}))
 	return err
 }
 
 func (s *leases) List(ctx context.Context, prefix string) (records []cas.Record, now cas.Clock, err error) {
-	query := url.Values{"labelSelector": {label + "=" + labelValue}, "limit": {"500"}}
-	for {
-		var page struct {
-			Metadata metadata
-			Items    []lease
-		}
-		if now, err = call(ctx, s.api, http.MethodGet, s.all()+"?"+query.Encode(), nil, &page); err != nil {
-			return nil, now, err
-		}
-		for _, l := range page.Items {
-			if strings.HasPrefix(l.Metadata.Name, namePrefix+prefix) {
-				records = append(records, l.record())
-			}
-		}
-		if page.Metadata.Continue == "" {
-			return records, now, nil
-		}
-		query.Set("continue", page.Metadata.Continue)
+	var selector string
+	if strings.HasPrefix(prefix, "lock-") {
+		selector = "," + kindLabel + "!=response" // which takes in Leases without the label
 	}
+	for next, more := "", true; more && err == nil; more = next != "" {
+		var page []cas.Record
+		page, next, now, err = s.page(ctx, prefix, selector, 500, next)
+		records = append(records, page...)
+	}
+	return records, now, err
+}
+
+// Stale goes through the Leases whose time has passed, and then through those without that label.
+func (s *leases) Stale(ctx context.Context, t time.Time, page string) ([]cas.Record, string, error) {
+	const unlabelled = "!" // begins the pages of the second kind
+	selector, mark := fmt.Sprintf(",%s<%d", neededLabel, t.Unix()), ""
+	page, second := strings.CutPrefix(page, unlabelled)
+	if second {
+		selector, mark = ",!"+neededLabel, unlabelled
+	}
+	records, next, _, err := s.page(ctx, "", selector, stalePage, page)
+	switch {
+	case next != "":
+		next = mark + next
+	case !second:
+		next = unlabelled
+	}
+	return records, next, err
+}
+
+// page lists those of baton's Leases that also match the further selector.
+func (s *leases) page(ctx context.Context, prefix, further string, limit int, from string) (records []cas.Record, next string, _ cas.Clock, _ error) {
+	query := url.Values{"labelSelector": {label + "=" + labelValue + further}, "limit": {fmt.Sprint(limit)}, "continue": {from}}
+	var page struct {
+		Metadata metadata
+		Items    []lease
+	}
+	now, err := call(ctx, s.api, http.MethodGet, s.all()+"?"+query.Encode(), nil, &page)
+	for _, l := range page.Items {
+		if strings.HasPrefix(l.Metadata.Name, namePrefix+prefix) {
+			records = append(records, l.record())
+		}
+	}
+	return records, page.Metadata.Continue, now, err
 }
 
 // Watch starts from any version that the server has at hand, so none can be too
@@ -136,7 +188,7 @@ func (s *leases) Watch(ctx context.Context, key string, changed func()) error {
 	}
 	defer func() { _ = resp.Body.Close() }()
 	if resp.StatusCode != http.StatusOK {
-		return &statusError{code: resp.StatusCode}
+		return httpconn.NotNow(resp.StatusCode, resp.Header, &statusError{code: resp.StatusCode})
 	}
 	for events := json.NewDecoder(resp.Body); err == nil; err = events.Decode(new(struct{})) {
 		changed()

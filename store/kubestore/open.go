@@ -30,7 +30,7 @@ var (
 func open(ctx context.Context, u *url.URL) (driver.Driver, error) {
 	a, err := parse(u)
 	if err != nil {
-		return nil, fmt.Errorf("%w k8s URL: %w", driver.ErrInvalid, err)
+		return nil, fmt.Errorf("%w k8s settings: %w", driver.ErrInvalid, err)
 	}
 	s := newStore(a)
 	s.ownsClient = true
@@ -42,30 +42,28 @@ func open(ctx context.Context, u *url.URL) (driver.Driver, error) {
 }
 
 func parse(u *url.URL) (*api, error) {
-	params, err := address.Syntax{Known: append([]string{"server", "token_file"}, address.TLSFileParams...)}.ReadURL(u)
+	params, err := address.Syntax{Known: append([]string{"server", "token_file", "context", "kubeconfig"}, address.TLSFileParams...)}.ReadURL(u)
 	if err != nil {
 		return nil, err
 	}
 	if u.User != nil || strings.Trim(u.Path, "/") != "" {
 		return nil, errors.New("write it as k8s://NAMESPACE, with no user or path")
 	}
-	a := &api{server: strings.TrimRight(params["server"], "/"), namespace: strings.ToLower(u.Host), tokenFile: params["token_file"]}
-	if a.server == "" { // the pod's token goes to no other server
-		host, port := os.Getenv("KUBERNETES_SERVICE_HOST"), os.Getenv("KUBERNETES_SERVICE_PORT")
-		if host == "" || port == "" {
-			return nil, errors.New("this is no pod, so add ?server=https://host:6443, with token_file and tls_ca")
-		}
-		a.server = "https://" + net.JoinHostPort(host, port)
-		a.tokenFile = cmp.Or(a.tokenFile, filepath.Join(accountDir, "token"))
-		params["tls_ca"] = cmp.Or(params["tls_ca"], filepath.Join(accountDir, "ca.crt"))
+	transport := &http.Transport{Proxy: http.ProxyFromEnvironment, ForceAttemptHTTP2: true}
+	// All requests share one connection, so a dead one must be noticed within a lease.
+	transport.HTTP2 = &http.HTTP2Config{SendPingTimeout: time.Second, PingTimeout: 2 * time.Second}
+	httpconn.Tune(transport)
+	a := &api{client: &http.Client{Transport: transport}, namespace: strings.ToLower(u.Host)}
+
+	if params.Has("context") || params.Has("kubeconfig") || params["server"] == "" && podsServer() == "" {
+		err = a.followKubeconfig(params, transport)
+	} else {
+		err = a.followURL(params, transport)
 	}
-	if a.namespace == "" {
-		own, err := os.ReadFile(filepath.Join(accountDir, "namespace"))
-		if err != nil {
-			return nil, fmt.Errorf("name the namespace, as in k8s://default: %w", err)
-		}
-		a.namespace = strings.TrimSpace(string(own))
+	if err != nil {
+		return nil, err
 	}
+	a.server = strings.TrimRight(a.server, "/")
 	server, err := httpconn.Endpoint("server", a.server)
 	switch {
 	case err != nil:
@@ -77,14 +75,43 @@ func parse(u *url.URL) (*api, error) {
 	case server.Scheme == "http" && params.AsksForTLS():
 		return nil, errors.New("the tls_ parameters need an https server")
 	}
-
-	transport := &http.Transport{Proxy: http.ProxyFromEnvironment, ForceAttemptHTTP2: true}
-	// All requests share one connection, so a dead one must be noticed within a lease.
-	transport.HTTP2 = &http.HTTP2Config{SendPingTimeout: time.Second, PingTimeout: 2 * time.Second}
-	if transport.TLSClientConfig, err = params.TLS(true); err != nil {
-		return nil, err
-	}
-	httpconn.Tune(transport)
-	a.client = &http.Client{Transport: transport}
 	return a, nil
+}
+
+// podsServer is empty outside a pod.
+func podsServer() string {
+	host, port := os.Getenv("KUBERNETES_SERVICE_HOST"), os.Getenv("KUBERNETES_SERVICE_PORT")
+	if host == "" || port == "" {
+		return ""
+	}
+	return "https://" + net.JoinHostPort(host, port)
+}
+
+func (a *api) followKubeconfig(params address.Params, transport *http.Transport) error {
+	if params.Has("server") || params.Has("token_file") || params.AsksForTLS() {
+		return errors.New("use either a kubeconfig, or ?server=https://host:6443 with token_file and the tls_ parameters")
+	}
+	config, err := findKubeconfig(params["kubeconfig"])
+	if err != nil {
+		return err
+	}
+	return config.apply(params["context"], a, transport)
+}
+
+// followURL takes from the pod what the URL leaves out.
+func (a *api) followURL(params address.Params, transport *http.Transport) (err error) {
+	a.server, a.tokenFile = params["server"], params["token_file"]
+	if a.server == "" { // the pod's token goes to no other server
+		a.server, a.tokenFile = podsServer(), cmp.Or(a.tokenFile, filepath.Join(accountDir, "token"))
+		params["tls_ca"] = cmp.Or(params["tls_ca"], filepath.Join(accountDir, "ca.crt"))
+	}
+	if a.namespace == "" {
+		own, err := os.ReadFile(filepath.Join(accountDir, "namespace"))
+		if err != nil {
+			return fmt.Errorf("name the namespace, as in k8s://default: %w", err)
+		}
+		a.namespace = strings.TrimSpace(string(own))
+	}
+	transport.TLSClientConfig, err = params.TLS(true)
+	return err
 }

@@ -75,7 +75,7 @@ func (s *Store) SetOutage(down bool) {
 
 // Features implements [driver.Driver].
 func (s *Store) Features() driver.Features {
-	return driver.Features{Fair: true, Shared: true, Counted: true, MinHold: true, StrictRelease: true, GrantTime: true, Handles: true}
+	return driver.Features{Fair: true, Shared: true, Counted: true, MinHold: true, StrictRelease: true, Revoke: true, GrantTime: true, Handles: true}
 }
 
 // Enqueue implements [driver.Driver].
@@ -114,6 +114,14 @@ func (s *Store) Release(_ context.Context, r driver.Release) error {
 				gone = driver.ErrGone
 			}
 			return
+		}
+		switch left := time.Until(c.Expires); {
+		case r.Revoke && c.Released && left > r.After:
+			r.After = 0
+		case r.Revoke && c.Released:
+			return
+		case r.Revoke:
+			r.After = min(r.After, left)
 		}
 		c.Released, c.Expires = true, time.Now().Add(r.After)
 		s.settle(r.Name)
@@ -220,7 +228,7 @@ func (s *Store) renew(request driver.Claim) driver.Status {
 		return driver.Status{State: driver.Gone}
 	}
 	now := time.Now()
-	c.Expires, c.notify = now.Add(request.TTL), request.Notify
+	c.Expires, c.notify = now.Add(max(request.TTL, request.Keep)), request.Notify
 	st := driver.Status{State: c.State, Token: c.Token, Lease: request.TTL}
 	if c.State == driver.Waiting {
 		q := s.queues[c.Name]

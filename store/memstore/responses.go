@@ -41,3 +41,18 @@ func (s *Store) sweepResponses() {
 func (s *Store) ForgetResponse(_ context.Context, key string) error {
 	return s.serve(func() { delete(s.responses, key) })
 }
+
+// SwapResponse implements [driver.Swapper].
+func (s *Store) SwapResponse(_ context.Context, key string, old, value []byte, keep time.Duration) (other []byte, err error) {
+	err = s.serve(func() {
+		switch r := s.responses[key]; {
+		case r.live() && !bytes.Equal(r.value, old) && !bytes.Equal(r.value, value):
+			other = bytes.Clone(r.value)
+		case value == nil:
+			delete(s.responses, key)
+		default:
+			s.responses[key] = response{bytes.Clone(value), time.Now().Add(keep)}
+		}
+	})
+	return other, err
+}

@@ -15,6 +15,7 @@ import (
 
 	"github.com/baton/baton/driver"
 	"github.com/baton/baton/internal/engine/sqlstore"
+	"github.com/baton/baton/internal/storekit/password"
 )
 
 // NOW() and UNIX_TIMESTAMP(x) go through the session's time zone.
@@ -30,6 +31,23 @@ var dialect = sqlstore.Dialect{
 	KeepExisting:  "ON DUPLICATE KEY UPDATE id = id",
 	RenewExisting: "ON DUPLICATE KEY UPDATE expires = IF(released = 0 AND expires >= " + now + ", " + extend("VALUES(expires)") + ", expires)",
 	Extend:        extend,
+
+	DeleteResponses: "DELETE baton_responses FROM baton_responses FORCE INDEX (PRIMARY)",
+	RenewEqual:      "ON DUPLICATE KEY UPDATE expires = IF(response = VALUES(response), " + extend("VALUES(expires)") + ", expires)",
+	Rows:            union,
+}
+
+// union stands for a VALUES list, which MySQL and MariaDB write differently.
+func union(rows [][]string) string {
+	named := make([]string, len(rows[0]))
+	for i, value := range rows[0] {
+		named[i] = fmt.Sprintf("%s AS column%d", value, i+1)
+	}
+	selects := []string{strings.Join(named, ", ")}
+	for _, row := range rows[1:] {
+		selects = append(selects, strings.Join(row, ", "))
+	}
+	return "SELECT " + strings.Join(selects, " UNION ALL SELECT ")
 }
 
 // extend adds a millisecond if need be, since a row that stays the same is not logged.
@@ -50,11 +68,14 @@ const (
 type database struct {
 	db *sql.DB
 	// stepwise is set once the pool has refused several statements in one
-	// message, as it does unless its DSN has multiStatements=true.
+	// message, as it does unless its DSN has multiStatements=true, and on Galera.
 	stepwise atomic.Bool
 	checked  atomic.Bool
+	galera   atomic.Bool
 	// readCommitted says that the sessions have that isolation already.
 	readCommitted bool
+
+	password *password.Source // or nil
 
 	oneOfMany bool // the URL has other hosts
 	alone     bool // commits count without a replica
@@ -76,6 +97,9 @@ func (d *database) check(ctx context.Context) error {
 	if _, err := d.db.ExecContext(ctx, "DO 0; DO 0"); number(err) == syntaxError {
 		d.stepwise.Store(true)
 	} else if err != nil {
+		return err
+	}
+	if err := d.checkCluster(ctx); err != nil {
 		return err
 	}
 	d.checked.Store(true)
@@ -116,20 +140,38 @@ func (d *database) send(ctx context.Context, conn *sql.Conn, statements []string
 }
 
 func (d *database) Query(ctx context.Context, statement string, each sqlstore.Each, args ...any) error {
-	return d.session(ctx, func(conn *sql.Conn) error { return sqlstore.Query(ctx, conn, statement, each, args...) })
+	return d.session(ctx, func(conn *sql.Conn) error {
+		return d.caughtUp(ctx, conn, func() error { return sqlstore.Query(ctx, conn, statement, each, args...) })
+	})
 }
 
 func (d *database) Transact(ctx context.Context, buckets []int, statements []string, each sqlstore.Each) error {
+	return d.transact(ctx, zeroIfWritable, buckets, statements, each)
+}
+
+// TransactIf lets EXP overflow, since a plain statement cannot raise an error.
+func (d *database) TransactIf(ctx context.Context, condition string, buckets []int, statements []string, each sqlstore.Each) error {
+	err := d.transact(ctx, zeroIfWritable+" + FLOOR(LN(EXP(IF("+condition+", 0, 1000))))", buckets, statements, each)
+	if number(err) == outOfRange && strings.Contains(err.Error(), "'exp(") {
+		return sqlstore.ErrOtherServer
+	}
+	return err
+}
+
+// transact adds zero to a bucket. That is an expression, which can fail.
+func (d *database) transact(ctx context.Context, zero string, buckets []int, statements []string, each sqlstore.Each) error {
 	return d.session(ctx, func(conn *sql.Conn) error {
 		if len(buckets) == 0 {
-			return d.send(ctx, conn, statements, each)
+			return d.caughtUp(ctx, conn, func() error { return d.send(ctx, conn, statements, each) })
 		}
-		rows := "(" + strings.ReplaceAll(strings.Trim(fmt.Sprint(buckets), "[]"), " ", "), (") + " + " + zeroIfWritable + ")"
+		ids := strings.Trim(fmt.Sprint(buckets), "[]")
+		// With VALUES, a subquery in zero would lock the rows that it reads.
+		rows := "SELECT " + strings.ReplaceAll(ids, " ", " UNION ALL SELECT ") + " + " + zero
 		script := slices.Concat([]string{
 			"SET TRANSACTION ISOLATION LEVEL READ COMMITTED",
 			"START TRANSACTION",
-			"INSERT INTO baton_buckets VALUES " + rows + " " + dialect.KeepExisting, // locks them, new or not
-		}, statements, []string{"COMMIT AND NO CHAIN NO RELEASE"})
+			"INSERT INTO baton_buckets " + rows + " " + dialect.KeepExisting, // locks them, new or not
+		}, d.certify(ids), statements, []string{"COMMIT AND NO CHAIN NO RELEASE"})
 		if d.readCommitted {
 			script = script[1:]
 		}
@@ -143,7 +185,7 @@ func (d *database) Transact(ctx context.Context, buckets []int, statements []str
 // Remove declines where a commit has to be confirmed.
 func (d *database) Remove(ctx context.Context, statement string) (removed bool, err error) {
 	err = d.session(ctx, func(conn *sql.Conn) error {
-		if role, err := d.semiSyncRole(ctx, conn); err != nil || role != "" {
+		if role, err := d.semiSyncRole(ctx, conn); err != nil || role != "" || d.galera.Load() {
 			return err
 		}
 		result, err := conn.ExecContext(ctx, statement+" AND "+zeroIfWritable+" = 0")
@@ -185,21 +227,19 @@ func (d *database) Writable(ctx context.Context) error {
 
 // Error numbers that MySQL and MariaDB share.
 const (
-	syntaxError      = 1064
-	noRight          = 1142
-	noSuchTable      = 1146
-	hostNotAllowed   = 1130
-	lockWaitTimeout  = 1205
-	deadlock         = 1213
-	tooManyForUser   = 1203
-	userLimitReached = 1226
-	noPrivilege      = 1227
-	unknownTimeZone  = 1298
-	statementBinlog  = 1665
-	optionPrevents   = 1290 // --read-only
-	outOfRange       = 1690 // zeroIfWritable
-	readOnlySession  = 1792
-	readOnlyMode     = 1836
+	syntaxError     = 1064
+	noRight         = 1142
+	noSuchTable     = 1146
+	hostNotAllowed  = 1130
+	lockWaitTimeout = 1205
+	deadlock        = 1213
+	noPrivilege     = 1227
+	unknownTimeZone = 1298
+	statementBinlog = 1665
+	optionPrevents  = 1290 // --read-only
+	outOfRange      = 1690 // zeroIfWritable, and TransactIf
+	readOnlySession = 1792
+	readOnlyMode    = 1836
 )
 
 func number(err error) uint16 {
@@ -209,7 +249,7 @@ func number(err error) uint16 {
 	return 0
 }
 
-func (*database) Classify(err error) error {
+func (d *database) Classify(err error) error {
 	for _, mismatch := range []error{mysql.ErrNoTLS, mysql.ErrCleartextPassword, mysql.ErrNativePassword, mysql.ErrUnknownPlugin} {
 		if errors.Is(err, mismatch) {
 			return fmt.Errorf("%w: %w", driver.ErrRefused, err)
@@ -222,6 +262,9 @@ func (*database) Classify(err error) error {
 	if !ok {
 		return err
 	}
+	if err := d.turnedAway(e); err != nil {
+		return err
+	}
 	switch e.Number {
 	case deadlock, lockWaitTimeout:
 		return fmt.Errorf("%w: %w", sqlstore.ErrAgain, e)
@@ -231,8 +274,6 @@ func (*database) Classify(err error) error {
 		return sqlstore.ErrReadOnly
 	case optionPrevents, readOnlySession, readOnlyMode:
 		return fmt.Errorf("%w: %w", sqlstore.ErrReadOnly, e)
-	case tooManyForUser, userLimitReached:
-		return err // of class 42, but they pass
 	case hostNotAllowed, unknownTimeZone, statementBinlog:
 		return fmt.Errorf("%w: %w", driver.ErrRefused, e)
 	}

@@ -32,7 +32,7 @@ func (s *Store) Examine(ctx context.Context) []driver.Finding {
 	d := sqlstore.Primary(s.shared).(*database)
 	f, err := d.examineReplication(ctx)
 	findings = append(findings, sqlstore.Judge("replication", f, err))
-	if d.stepwise.Load() {
+	if d.stepwise.Load() && !d.galera.Load() { // on Galera there is no choice
 		findings = append(findings, driver.Finding{
 			Check: "round trips", Verdict: driver.Risk,
 			Detail: "a transaction takes several, and a client paused between them blocks others for three seconds",

@@ -51,11 +51,28 @@ func TestSemiSynchronousReplica(t *testing.T) {
 	t.Run("PrimaryIsKilled", func(t *testing.T) { sqltest.FollowsThePrimary(t, p, (*testserver.Process).Kill) })
 }
 
-func TestAsynchronousReplicaIsARisk(t *testing.T) {
+func TestAsynchronousReplica(t *testing.T) {
 	t.Parallel()
 	p := mysqlserver.Asynchronous(t)
 	sqltest.Finds(t, sqltest.ByURL(p.URL())(t), "replication")
 	p.AwaitStandby(t)
 	replica := p.At(p.Standby())
 	sqltest.Warns(t, sqltest.ByURL(replica.URL())(t), "replication", "is a replica")
+	both := sqltest.BothHosts(p)
+	sqltest.LaggingStandbyIsPromoted(t, p, func() string { return both })
+
+	p.Rejoin(t)
+	p.Promote(t)
+	sqltest.RivalsAreRefused(t, both)
+}
+
+func TestMarkWasNotReplicated(t *testing.T) {
+	t.Parallel()
+	sqltest.MarkWasNotReplicated(t, mysqlserver.Asynchronous(t))
+}
+
+func TestSnapshotIsPutBack(t *testing.T) {
+	t.Parallel()
+	server := mysqlserver.Start(t)
+	sqltest.SnapshotIsPutBack(t, server.Nodes[0], server)
 }

@@ -20,8 +20,10 @@ import (
 
 	"github.com/baton/baton/driver"
 	"github.com/baton/baton/internal/engine/sqlstore"
+	"github.com/baton/baton/internal/storekit"
 	"github.com/baton/baton/internal/storekit/address"
 	"github.com/baton/baton/internal/storekit/mysqlurl"
+	"github.com/baton/baton/internal/storekit/password"
 )
 
 func init() {
@@ -39,7 +41,7 @@ var schema string
 // where baton's user may not create them. They are safe to run again.
 func Schema() string { return schema }
 
-// A Store is a [driver.Driver], a [driver.Responses] and a [driver.Examiner].
+// A Store is a [driver.Driver], a [driver.Responses], a [driver.Carrier] and a [driver.Examiner].
 type Store struct{ *shared }
 
 type shared = sqlstore.Store
@@ -48,14 +50,21 @@ type shared = sqlstore.Store
 type Option func(*settings)
 
 type settings struct {
-	poll  time.Duration
-	alone bool
+	grace    time.Duration
+	poll     time.Duration
+	alone    bool
+	password *password.Source
 }
 
 // WithoutReplicas lets locking go on while semi-synchronous replication has
-// fallen back to asynchronous, like the URL parameter "replicas=0". A failover
-// can then give a second holder.
+// fallen back to asynchronous, like the URL parameter "replicas=0". A primary
+// that is deposed and runs on can then give a second holder.
 func WithoutReplicas() Option { return func(s *settings) { s.alone = true } }
+
+// FailoverGrace sets how long nothing is granted after the server may have forgotten
+// locks in a failover, restart or restore, like the URL parameter "failover_grace".
+// The default is 10 s. Zero turns the wait off, which can give a second holder.
+func FailoverGrace(d time.Duration) Option { return func(s *settings) { s.grace = max(d, 0) } }
 
 // Poll sets the longest pause between looks at a queue while a waiter is near
 // its front, like the URL parameter "poll". The default, also for zero or less,
@@ -69,13 +78,13 @@ func Poll(d time.Duration) Option { return func(s *settings) { s.poll = d } }
 // Without it there are about ten, and a client that is paused between them
 // blocks others for three seconds.
 func New(db *sql.DB, opts ...Option) *Store {
-	return newStore([]*sql.DB{db}, false, sqlstore.Apply(opts))
+	return newStore([]*sql.DB{db}, false, sqlstore.Apply(settings{grace: storekit.DefaultGrace}, opts))
 }
 
 func newStore(pools []*sql.DB, own bool, with settings) *Store {
-	config := sqlstore.Config{Lanes: 2, Poll: with.poll}
+	config := sqlstore.Config{Lanes: 2, Poll: with.poll, Grace: with.grace, Connections: pools[0].Stats().MaxOpenConnections}
 	for _, db := range pools {
-		config.Hosts = append(config.Hosts, &database{db: db, readCommitted: own, oneOfMany: len(pools) > 1, alone: with.alone})
+		config.Hosts = append(config.Hosts, &database{db: db, readCommitted: own, oneOfMany: len(pools) > 1, alone: with.alone, password: with.password})
 	}
 	s := &Store{shared: sqlstore.New(config)}
 	if own {
@@ -94,14 +103,25 @@ func open(ctx context.Context, target *mysqlurl.Target) (driver.Driver, error) {
 	if err != nil {
 		return nil, err
 	}
+	grace, err := sqlstore.ReadGrace(target.Params)
+	if err != nil {
+		return nil, err
+	}
 	replicas, alone := target.Params["replicas"]
 	if alone && replicas != "0" {
 		return nil, fmt.Errorf("%w MySQL URL: replicas=%q is not 0; the server decides how many replicas must confirm", driver.ErrInvalid, replicas)
 	}
+	source := password.From(ctx)
 	connectors, err := target.Connectors(func(c *mysql.Config) {
 		session := map[string]string{"autocommit": "1"}
 		maps.Copy(session, c.Params)
 		c.Params, c.MultiStatements = session, true
+		if source != nil {
+			_ = c.Apply(mysql.BeforeConnect(func(ctx context.Context, c *mysql.Config) (err error) { // this option cannot fail
+				c.Passwd, err = source.Recent(ctx)
+				return err
+			}))
+		}
 	})
 	if err != nil {
 		return nil, err
@@ -113,7 +133,7 @@ func open(ctx context.Context, target *mysqlurl.Target) (driver.Driver, error) {
 		db.SetMaxIdleConns(connections)
 		pools = append(pools, db)
 	}
-	s := newStore(pools, true, settings{poll: poll, alone: alone})
+	s := newStore(pools, true, settings{poll: poll, grace: grace, alone: alone, password: source})
 	if err := sqlstore.Prepare(ctx, s.shared); err != nil {
 		return nil, errors.Join(err, s.Close())
 	}

@@ -1,6 +1,7 @@
 package mysqlstore_test
 
 import (
+	"context"
 	"database/sql"
 	"errors"
 	"net/url"
@@ -11,7 +12,7 @@ import (
 	"github.com/go-sql-driver/mysql"
 
 	"github.com/baton/baton/driver"
-	"github.com/baton/baton/internal/storekit/mysqlurl"
+	"github.com/baton/baton/internal/testing/mysqlopen"
 	"github.com/baton/baton/internal/testing/mysqlserver"
 	"github.com/baton/baton/internal/testing/sqltest"
 	"github.com/baton/baton/internal/testing/testserver"
@@ -34,7 +35,7 @@ func TestConformance(t *testing.T) {
 }
 
 func newPool(t *testing.T, s *testserver.Store, adjust ...func(*mysql.Config)) *sql.DB {
-	db, err := mysqlurl.Open(s.URL(), adjust...)
+	db, err := mysqlopen.Open(s.URL(), adjust...)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -46,16 +47,22 @@ func TestOneServer(t *testing.T) {
 	t.Parallel()
 	server := mysqlserver.Start(t)
 	sqltest.Behaviour(t, server)
+	sqltest.Guest(t, server, sqltest.MySQLRoles)
+	sqltest.Marks(t, server, "RENAME TABLE baton_claims TO dump", "CREATE TABLE baton_claims LIKE dump", "INSERT INTO baton_claims SELECT * FROM dump")
 	for name, test := range map[string]func(*testing.T, *testserver.Store){
-		"ClockIsReadAfterTheLock":     clockAfterLock,
-		"ClientsInDifferentTimeZones": timeZones,
-		"PoolOfOneConnection":         poolOfOne,
-		"PoolThatDoesNotCommit":       poolWithoutAutocommit,
-		"UserWithoutCreateRight":      userWithoutCreate,
-		"CounterRestarts":             counterRestarts,
-		"TablesOfTheFirstRelease":     tablesWithoutTheIndex,
-		"ReadsLittleOfACrowd":         readsLittle,
-		"BadURLs":                     badURLs,
+		"ServersMarkIsReadWithoutALock": markIsNotLocked,
+		"ClockIsReadAfterTheLock":       clockAfterLock,
+		"ClientsInDifferentTimeZones":   timeZones,
+		"PoolOfOneConnection":           poolOfOne,
+		"RenewalsGoFirst":               renewalsGoFirst,
+		"PoolThatDoesNotCommit":         poolWithoutAutocommit,
+		"UserWithoutCreateRight":        userWithoutCreate,
+		"CounterRestarts":               counterRestarts,
+		"SmallTokensAreRaised":          smallTokens,
+		"BorrowedPoolWaits":             borrowedPoolWaits,
+		"TablesOfTheFirstRelease":       tablesWithoutTheIndex,
+		"ReadsLittleOfACrowd":           readsLittle,
+		"BadURLs":                       badURLs,
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
@@ -87,6 +94,12 @@ func poolOfOne(t *testing.T, s *testserver.Store) {
 	sqltest.Finds(t, d, "round trips")
 }
 
+func renewalsGoFirst(t *testing.T, s *testserver.Store) {
+	db := newPool(t, s)
+	db.SetMaxOpenConns(1)
+	sqltest.RenewalsGoFirst(t, mysqlstore.New(db))
+}
+
 func poolWithoutAutocommit(t *testing.T, s *testserver.Store) {
 	d := mysqlstore.New(newPool(t, s, func(c *mysql.Config) { c.Params = map[string]string{"autocommit": "0"} }))
 	if _, err := d.List(t.Context(), driver.Query{}); !errors.Is(err, driver.ErrRefused) || !strings.Contains(err.Error(), "autocommit=1") {
@@ -116,6 +129,21 @@ func userWithoutCreate(t *testing.T, s *testserver.Store) {
 
 func counterRestarts(t *testing.T, s *testserver.Store) {
 	sqltest.NewcomerNeverPasses(t, s, "ALTER TABLE baton_claims AUTO_INCREMENT = 1")
+}
+
+func smallTokens(t *testing.T, s *testserver.Store) {
+	sqltest.SmallTokensAreRaised(t, s, strings.Split(strings.TrimSuffix(mysqlstore.Schema(), ";\n"), ";")...)
+}
+
+func borrowedPoolWaits(t *testing.T, s *testserver.Store) {
+	db := newPool(t, s)
+	usual, hasty := mysqlstore.New(db), mysqlstore.New(db, mysqlstore.FailoverGrace(0))
+	defer func() { _, _ = usual.Close(), hasty.Close() }()
+	holder := sqltest.Asks(t, usual, "a", false, 0)
+	time.Sleep(2 * time.Millisecond) // tokens follow the clock
+	sqltest.Exec(t, db, "TRUNCATE baton_claims")
+	sqltest.Asks(t, usual, "a", true, holder.Token)
+	sqltest.Asks(t, hasty, "b", false, 0)
 }
 
 func tablesWithoutTheIndex(t *testing.T, s *testserver.Store) {
@@ -157,6 +185,7 @@ func badURLs(t *testing.T, s *testserver.Store) {
 	sqltest.Fails(t, sqltest.With(s.URL(), "tls=true"), driver.ErrRefused, "") // no certificate, or a self-signed one
 	sqltest.Fails(t, sqltest.With(s.URL(), "time_zone=Nowhere"), driver.ErrRefused, "time zone")
 	sqltest.Fails(t, sqltest.With(s.URL(), "poll=soon"), driver.ErrInvalid, "poll")
+	sqltest.Fails(t, sqltest.With(s.URL(), "failover_grace=long"), driver.ErrInvalid, "failover_grace")
 	sqltest.Fails(t, sqltest.With(s.URL(), "replicas=2"), driver.ErrInvalid, "replicas")
 	sqltest.Fails(t, sqltest.Edit(s.URL(), func(u *url.URL) { u.Host = "," + u.Host }), driver.ErrInvalid, "empty")
 	sqltest.ByURL(sqltest.With(s.URL(), "TIMEOUT=60&+Poll+=0.05&parsetime=True&charset=utf8mb4,utf8"))(t)
@@ -187,4 +216,24 @@ func TestHoldsAndTokensSurviveACrash(t *testing.T) {
 
 func TestSchemaIsPublished(t *testing.T) {
 	sqltest.Published(t, "../../docs/mysql.md", mysqlstore.Schema())
+}
+
+// A DELETE also locks the row after its own, which may be the mark. A client that had
+// locked the mark, and waited for that one's bucket, would be in a deadlock.
+func markIsNotLocked(t *testing.T, s *testserver.Store) {
+	d := sqltest.ByURL(s.URL())(t)
+	sqltest.Enqueue(t, d, "a", time.Hour, driver.Holding)
+	tx, err := testserver.DB(t, s).BeginTx(t.Context(), nil)
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer func() { _ = tx.Rollback() }()
+	if err := tx.QueryRow("SELECT token FROM baton_claims WHERE name = x'ff736572766572' AND id = '1' FOR UPDATE").Scan(new(int64)); err != nil {
+		t.Fatal(err)
+	}
+	ctx, cancel := context.WithTimeout(t.Context(), 20*time.Second)
+	defer cancel()
+	if st, err := d.Enqueue(ctx, sqltest.NewClaim("b", time.Hour).Claim); err != nil || st.State != driver.Holding {
+		t.Errorf("Enqueue = %v, %v", st.State, err)
+	}
 }

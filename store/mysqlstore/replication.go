@@ -19,7 +19,7 @@ import (
 const semiSyncAge = time.Second
 
 var errUnconfirmed = errors.New("no replica has confirmed the commit, although semi-synchronous replication is enabled; " +
-	"bring the replica back, disable it on the server, or add replicas=0 to the URL to accept a second holder after a failover")
+	"bring the replica back, disable it on the server, or add replicas=0 to the URL to accept that a deposed primary can grant")
 
 type semiSync struct {
 	role string // the prefix of its variables, or empty if it is not enabled
@@ -153,8 +153,7 @@ func (d *database) replicationState(ctx context.Context) (map[string]string, err
 		}
 		return d.send(ctx, conn, []string{
 			"SET SESSION sql_select_limit = 1000",
-			`SHOW GLOBAL VARIABLES WHERE Variable_name LIKE 'rpl_semi_sync%' OR Variable_name IN
-				('log_bin', 'wsrep_on', 'group_replication_single_primary_mode', 'group_replication_group_name')`,
+			`SHOW GLOBAL VARIABLES WHERE Variable_name LIKE 'rpl_semi_sync%' OR Variable_name = 'log_bin'`,
 			"SHOW GLOBAL STATUS WHERE Variable_name LIKE 'rpl_semi_sync%' OR Variable_name = 'Slaves_connected'",
 		}, values(state))
 	})
@@ -175,24 +174,24 @@ func (d *database) examineReplication(ctx context.Context) (f driver.Finding, er
 	needed, _ := strconv.Atoi(cmp.Or(state[master+"wait_for_slave_count"], "1"))
 	semiSync := state[master+"enabled"] == "ON"
 	switch f.Detail = fmt.Sprintf("a commit waits for %d of %d replicas", needed, replicas); {
-	case state["wsrep_on"] == "ON" || state["group_replication_group_name"] != "" && state["group_replication_single_primary_mode"] == "OFF":
-		f.Detail = "several servers take writes, and clients of different ones do not exclude each other"
-		f.Fix = "send every client to one server"
 	case state["replicating"] == "ON":
 		f.Detail = "the server is a replica of another: clients of the two do not exclude each other"
 		f.Fix = "name the primary in the URL, and set read_only on its replicas"
+	case d.galera.Load() && replicas == 0:
+		f.Detail = "the nodes of a Galera cluster agree on each grant"
 	case !semiSync && replicas == 0:
 		f.Detail = "no replica is attached"
 	case !semiSync:
-		f.Detail, f.Fix = "replication is asynchronous: a failover"+sqlstore.Undone, "enable semi-synchronous replication"
+		f.Detail = "replication is asynchronous: a failover" + sqlstore.Deposed
+		f.Fix = "stop the old primary before each promotion, or enable semi-synchronous replication"
 	case d.alone:
-		f.Detail = "with replicas=0, locking goes on when no replica confirms: a failover then" + sqlstore.Undone
+		f.Detail = "with replicas=0, locking goes on when no replica confirms: a failover then" + sqlstore.Deposed
 		f.Fix = "take replicas=0 out of the URL"
 	case !confirming(state):
 		f.Detail = "no replica confirms commits, so no lock can be taken"
 		f.Fix = "bring the replica back, or disable semi-synchronous replication"
 	case replicas > needed:
-		f.Detail += ": promoting one that has not confirmed it" + sqlstore.Undone
+		f.Detail += ": promoting one that has not confirmed it" + sqlstore.Deposed
 		f.Fix = "wait for all the replicas that can be promoted, or stop the old primary and promote the one that has received most"
 	}
 	return f, err

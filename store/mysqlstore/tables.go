@@ -16,6 +16,32 @@ const (
 		WHERE table_schema = DATABASE() AND table_name = 'baton_claims')`
 )
 
+func identity(version string, galera bool) *sqlstore.Identity {
+	// In a cluster whose nodes agree on each commit, one node is as good as another.
+	cluster := &sqlstore.Identity{Run: "0", Row: "token", Tables: "0", Place: "''", Started: "0", Promoted: "0"}
+	if strings.Contains(version, "TiDB") {
+		return cluster
+	} else if galera {
+		cluster.Run = "CRC32(@@wsrep_cluster_name)"
+		return cluster
+	}
+	// No variable has the time of the start, but UUID_SHORT has, in seconds. It gains one in 16 million calls.
+	id := &sqlstore.Identity{
+		Row: "token", Started: "((UUID_SHORT() >> 24 & 0xffffffff) + 1) * 1000",
+		// What no time zone changes of the time.
+		Tables: `coalesce((SELECT TIME_TO_SEC(create_time) MOD 900 FROM information_schema.tables
+			WHERE table_schema = DATABASE() AND table_name = 'baton_claims'), 0)`,
+		Place: "CONCAT_WS(' ', @@server_id, @@hostname, @@port)", Promoted: "@@gtid_slave_pos <> ''",
+	}
+	if !strings.Contains(version, "MariaDB") {
+		id.Place = "CONCAT_WS(' ', @@server_uuid, @@hostname, @@port)"
+		// Without GTIDs, the only trace of replication is that the servers had to be given different IDs.
+		id.Promoted = "IF(@@gtid_mode = 'ON', GTID_SUBTRACT(@@global.gtid_executed, CONCAT(@@server_uuid, ':1-9223372036854775806')) <> '', @@server_id <> 1)"
+	}
+	id.Run = "(UUID_SHORT() >> 24) + CRC32(" + id.Place + ")"
+	return id
+}
+
 func (d *database) Inspect(ctx context.Context) (sqlstore.Dialect, error) {
 	found := dialect
 	var version string
@@ -25,6 +51,9 @@ func (d *database) Inspect(ctx context.Context) (sqlstore.Dialect, error) {
 	}
 	if unindexed && d.addIndex(ctx) != nil { // locks work without it
 		found.ByMode = found.ByKey
+	}
+	if found.Identity = identity(version, d.galera.Load()); d.galera.Load() {
+		found.Replicated = "1"
 	}
 	if !strings.Contains(version, "TiDB") {
 		return found, nil

@@ -15,6 +15,7 @@ import (
 
 	"github.com/baton/baton/driver"
 	"github.com/baton/baton/internal/engine/sqlstore"
+	"github.com/baton/baton/internal/storekit/password"
 )
 
 const (
@@ -34,6 +35,7 @@ type database struct {
 	// forgetful is set once something has dropped a prepared statement.
 	forgetful atomic.Bool
 	found     *atomic.Pointer[string] // the schema in use, which all hosts share
+	password  *password.Source        // or nil
 }
 
 func (d *database) Query(ctx context.Context, statement string, each sqlstore.Each, args ...any) error {
@@ -71,24 +73,29 @@ func (d *database) Transact(ctx context.Context, buckets []int, statements []str
 	return err
 }
 
+// TransactIf checks after the preamble, so that the check is planned like the rest.
+func (d *database) TransactIf(ctx context.Context, condition string, buckets []int, statements []string, each sqlstore.Each) error {
+	check := "SELECT WHERE CAST(CASE WHEN " + condition + " THEN 'false' ELSE '" + otherServer + "' END AS boolean)"
+	err := d.Transact(ctx, buckets, append([]string{check}, statements...), each)
+	if code(err) == invalidText && strings.Contains(err.Error(), otherServer) {
+		return sqlstore.ErrOtherServer
+	}
+	return err
+}
+
 func (d *database) transact(ctx context.Context, buckets []int, statements []string, each sqlstore.Each) error {
 	return d.session(ctx, func(conn *pgx.Conn) error {
 		s, err := sessionOf(ctx, conn)
 		if err != nil {
 			return err
 		}
-		var script strings.Builder
-		script.WriteString("SET TRANSACTION ISOLATION LEVEL READ COMMITTED")
-		for _, statement := range append([]string{d.preamble(s, buckets)}, statements...) {
-			if s.direct && s.modern && !d.forgetful.Load() {
-				if statement, err = s.prepared(ctx, conn, statement); err != nil {
-					return err
-				}
+		script := append([]string{"SET TRANSACTION ISOLATION LEVEL READ COMMITTED", d.preamble(s, buckets)}, statements...)
+		for i := 1; i < len(script) && s.direct && s.modern && !d.forgetful.Load(); i++ {
+			if script[i], err = s.prepared(ctx, conn, script[i]); err != nil {
+				return err
 			}
-			script.WriteString("; ")
-			script.WriteString(statement)
 		}
-		if err = exchange(ctx, conn.PgConn(), script.String(), each); code(err) == noStatement {
+		if err = exchange(ctx, conn.PgConn(), strings.Join(script, "; "), each); code(err) == noStatement {
 			d.forgetful.Store(true)
 		}
 		return err
@@ -131,20 +138,24 @@ func (d *database) Writable(ctx context.Context) error {
 
 // Codes from the appendix of PostgreSQL's manual.
 const (
-	readOnly        = "25006"
-	uniqueViolation = "23505" // in the catalog, when a DBA makes the tables just then
-	serialization   = "40001"
-	deadlock        = "40P01"
-	lockTimeout     = "55P03"
-	duplicateTable  = "42P07"
-	undefinedTable  = "42P01"
-	undefinedObject = "42704" // when connecting: an unknown setting
-	invalidValue    = "22023"
-	noRight         = "42501"
-	invalidText     = "22P02"
-	noStatement     = "26000"
-	duplicateSchema = "42P06"
-	protocol        = "08P01" // PgBouncer's code for all its errors
+	readOnly         = "25006"
+	uniqueViolation  = "23505" // in the catalog, when a DBA makes the tables just then
+	serialization    = "40001"
+	deadlock         = "40P01"
+	lockTimeout      = "55P03"
+	duplicateTable   = "42P07"
+	undefinedTable   = "42P01"
+	undefinedObject  = "42704" // when connecting: an unknown setting
+	invalidValue     = "22023"
+	noRight          = "42501"
+	invalidText      = "22P02"
+	noStatement      = "26000"
+	duplicateSchema  = "42P06"
+	notSupported     = "0A000"
+	wrongState       = "55000"
+	tooManyClients   = "53300"
+	cannotConnectNow = "57P03"
+	protocol         = "08P01" // PgBouncer's code for all its errors
 )
 
 func code(err error) string {
@@ -154,7 +165,7 @@ func code(err error) string {
 	return ""
 }
 
-func (*database) Classify(err error) error {
+func (d *database) Classify(err error) error {
 	if errors.Is(err, sqlstore.ErrBehind) {
 		return err
 	}
@@ -164,6 +175,9 @@ func (*database) Classify(err error) error {
 			strings.HasSuffix(err.Error(), "server refused TLS connection") && !strings.Contains(err.Error(), "\n") {
 			return fmt.Errorf("%w: %w", driver.ErrRefused, err)
 		}
+		return err
+	}
+	if err := d.turnedAway(e); err != nil {
 		return err
 	}
 	switch e.Code {
@@ -176,14 +190,14 @@ func (*database) Classify(err error) error {
 	case undefinedObject, invalidValue:
 		return fmt.Errorf("%w PostgreSQL parameter: %w", driver.ErrInvalid, e)
 	case protocol:
-		for _, refusal := range []string{"authentication failed", "no such database", "no such user", "unsupported startup parameter"} {
+		for _, refusal := range []string{"no such database", "unsupported startup parameter"} {
 			if strings.Contains(e.Message, refusal) {
 				return fmt.Errorf("%w: %w", driver.ErrRefused, e)
 			}
 		}
 	}
-	// Bad credentials, a missing database or schema, missing rights, foreign tables.
-	for _, class := range []string{"28", "3D", "3F", "42"} {
+	// A missing database or schema, missing rights, foreign tables.
+	for _, class := range []string{"3D", "3F", "42"} {
 		if strings.HasPrefix(e.Code, class) {
 			return fmt.Errorf("%w: %w", driver.ErrRefused, e)
 		}

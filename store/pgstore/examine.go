@@ -21,7 +21,7 @@ func (s *Store) Examine(ctx context.Context) []driver.Finding {
 		Risk: "a crash" + sqlstore.Undone, Fix: "set fsync = on",
 	}, {
 		Name: "durability", Query: "SHOW synchronous_commit", Shows: "synchronous_commit", Safe: notOff,
-		Risk: "a crash can lose a stored response, and for a client that sets it itself" + sqlstore.Undone,
+		Risk: "a crash can lose a stored response, and can give a second holder to a client that sets it itself",
 		Fix:  "set synchronous_commit = on for baton's role, and leave it out of the URL",
 	}, {
 		Name: "vacuum", Query: "SHOW autovacuum", Shows: "autovacuum", Safe: notOff,
@@ -38,7 +38,10 @@ func (s *Store) Examine(ctx context.Context) []driver.Finding {
 	for _, check := range []struct {
 		name string
 		run  func(context.Context) (driver.Finding, error)
-	}{{"replication", d.examineReplication}, {"schema", d.examineSchema}, {"index", d.examineIndex}, {"wake-ups", d.examineWaking}} {
+	}{
+		{"replication", d.examineReplication}, {"schema", d.examineSchema}, {"index", d.examineIndex},
+		{"tokens", d.examineTokens}, {"wake-ups", d.examineWaking},
+	} {
 		f, err := check.run(ctx)
 		findings = append(findings, sqlstore.Judge(check.name, f, err))
 	}
@@ -59,10 +62,10 @@ func (d *database) examineReplication(ctx context.Context) (f driver.Finding, er
 	case standbys == 0 && needed == 0:
 		f.Detail = "no standby is attached"
 	case needed == 0:
-		f.Detail = "replication is asynchronous: a failover" + sqlstore.Undone
-		f.Fix = "set synchronous_standby_names, and leave synchronous_commit out of the URL"
+		f.Detail = "replication is asynchronous: a failover" + sqlstore.Deposed
+		f.Fix = "stop the old primary before each promotion; or set synchronous_standby_names, and leave synchronous_commit out of the URL"
 	case standbys > needed:
-		f.Detail += ": promoting one that has not confirmed it" + sqlstore.Undone
+		f.Detail += ": promoting one that has not confirmed it" + sqlstore.Deposed
 		f.Fix = "have synchronous_standby_names wait for all that can be promoted, or use a failover manager that knows which have confirmed"
 	case standbys < needed:
 		f.Detail += ", so no lock can be taken"
@@ -99,6 +102,24 @@ func (d *database) examineIndex(ctx context.Context) (f driver.Finding, err erro
 	if f.Detail = "the index baton_claims_modes is in place"; l.exists && !l.indexed {
 		f.Detail = "the index baton_claims_modes is missing: requests slow down as a queue grows"
 		f.Fix = "as the tables' owner, run " + addIndex(l.schema)
+	}
+	return f, err
+}
+
+func (d *database) examineTokens(ctx context.Context) (f driver.Finding, err error) {
+	f.Detail = "the token counter is raised to the clock after a failover or restore"
+	l, err := d.locate(ctx)
+	if err != nil || !l.exists {
+		return f, err
+	}
+	var may bool
+	var sequence, literal, role string
+	err = d.Query(ctx, "SELECT has_sequence_privilege(counter, 'UPDATE'), counter, quote_literal(counter), quote_ident(current_user) FROM "+
+		counter(l.schema+".baton_claims"), sqlstore.Into(&may, &sequence, &literal, &role))
+	if !may {
+		f.Detail = "this role may not raise the token counter, so tokens can repeat after a failover or restore, or be below another store's"
+		f.Fix = fmt.Sprintf("as the tables' owner, run GRANT UPDATE ON SEQUENCE %s TO %s; "+
+			"SELECT setval(%[3]s, greatest(nextval(%[3]s), (date_part('epoch', now()) * 1e6)::bigint))", sequence, role, literal)
 	}
 	return f, err
 }

@@ -24,9 +24,11 @@ func TestSynchronousStandby(t *testing.T) {
 			"ALTER ROLE hasty SET synchronous_commit = local", "ALTER ROLE hasty SET client_min_messages = error")
 		d := pgstore.New(newPool(t, sqltest.As(primary().URL(), "hasty", "secret"), nil))
 		defer func() { _ = d.Close() }()
-		sqltest.CancelledCommitGrantsNothing(t, p, d, func() bool {
+		cancel := func() bool {
 			return sqltest.Number(t, db, "SELECT count(pg_cancel_backend(pid)) FROM pg_stat_activity WHERE wait_event = 'SyncRep' AND usename = 'hasty'") > 0
-		})
+		}
+		sqltest.CancelledCommitGrantsNothing(t, p, d, cancel)
+		t.Run("AndConfirmsNoResult", func(t *testing.T) { sqltest.CancelledCommitConfirmsNoResult(t, p, d, cancel) })
 	})
 	t.Run("ExamineFindsWhatAFailoverCanUndo", func(t *testing.T) {
 		sqltest.Warns(t, sqltest.ByURL(sqltest.With(p.URL(), "synchronous_commit=local"))(t), "replication", "asynchronous")
@@ -44,11 +46,31 @@ func TestSynchronousStandby(t *testing.T) {
 	t.Run("PrimaryIsKilled", func(t *testing.T) { sqltest.FollowsThePrimary(t, p, (*testserver.Process).Kill) })
 }
 
-func TestAsynchronousStandbyIsARisk(t *testing.T) {
+func TestAsynchronousStandby(t *testing.T) {
 	t.Parallel()
 	p := pgserver.Asynchronous(t)
+	sqltest.Finds(t, sqltest.ByURL(p.URL())(t), "replication")
+	sqltest.LaggingStandbyIsPromoted(t, p, p.URL)
+
+	p.Rejoin(t)
 	d := sqltest.ByURL(p.URL())(t)
-	sqltest.Finds(t, d, "replication")
 	p.Promote(t)
 	sqltest.Warns(t, d, "primary", "several")
+	sqltest.RivalsAreRefused(t, p.URL())
+}
+
+func TestMarkWasNotReplicated(t *testing.T) {
+	t.Parallel()
+	sqltest.MarkWasNotReplicated(t, pgserver.Asynchronous(t))
+}
+
+// The clients' connections to the pooler outlive the server.
+func TestSnapshotIsPutBackBehindPgBouncer(t *testing.T) {
+	t.Parallel()
+	server := pgserver.Start(t)
+	pooler := pgserver.Bouncer(t, server, "server_login_retry = 0.1")
+	sqltest.SnapshotIsPutBack(t, server.Nodes[0], pooler)
+
+	// Two ways to one server are not two primaries.
+	sqltest.ByURL(server.URLFor([]string{pooler.Addrs[0], server.Addrs[0]}))(t)
 }

@@ -35,24 +35,22 @@ func (d *database) Publish(ctx context.Context, wakes []sqlstore.Wake) error {
 	return err
 }
 
-// Listen takes its connection out of the pool, which can then open another.
+// Listen leaves the pool its connections, which a holder may not get again.
 func (d *database) Listen(ctx context.Context, ready func(), heard func(sqlstore.Wake)) error {
 	setUp, cancel := context.WithTimeout(ctx, setUpTimeout)
 	defer cancel()
-	pooled, err := d.pool.Acquire(setUp)
+	conn, err := d.connect(setUp)
 	if err != nil {
 		return err
 	}
-	defer pooled.Release()
-	if s, err := sessionOf(setUp, pooled.Conn()); err != nil || !s.direct {
-		return err
-	}
-	conn := pooled.Hijack()
 	defer func() {
 		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), setUpTimeout)
 		defer cancel()
 		_ = conn.Close(ctx)
 	}()
+	if s, err := sessionOf(setUp, conn); err != nil || !s.direct {
+		return err
+	}
 	if _, err := conn.Exec(setUp, "LISTEN baton", pgx.QueryExecModeSimpleProtocol); err != nil {
 		return err
 	}

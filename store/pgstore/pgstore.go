@@ -14,11 +14,14 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/baton/baton/driver"
 	"github.com/baton/baton/internal/engine/sqlstore"
+	"github.com/baton/baton/internal/storekit"
 	"github.com/baton/baton/internal/storekit/address"
+	"github.com/baton/baton/internal/storekit/password"
 	"github.com/baton/baton/internal/storekit/pgurl"
 )
 
@@ -34,7 +37,7 @@ var schema string
 // where baton's role may not create them. They are safe to run again.
 func Schema() string { return schema }
 
-// A Store is a [driver.Driver], a [driver.Responses] and a [driver.Examiner].
+// A Store is a [driver.Driver], a [driver.Responses], a [driver.Carrier] and a [driver.Examiner].
 type Store struct{ *shared }
 
 type shared = sqlstore.Store
@@ -43,14 +46,21 @@ type shared = sqlstore.Store
 type Option func(*settings)
 
 type settings struct {
-	poll   time.Duration
-	schema string
+	grace    time.Duration
+	poll     time.Duration
+	schema   string
+	password *password.Source
 }
 
 // InSchema keeps the tables in a schema, which is made if it is missing, like the
 // URL parameter "schema". The name is read as SQL would: it is folded to lower
 // case unless it is in double quotes.
 func InSchema(name string) Option { return func(s *settings) { s.schema = name } }
+
+// FailoverGrace sets how long nothing is granted after the server may have forgotten
+// locks in a failover, restart or restore, like the URL parameter "failover_grace".
+// The default is 10 s. Zero turns the wait off, which can give a second holder.
+func FailoverGrace(d time.Duration) Option { return func(s *settings) { s.grace = max(d, 0) } }
 
 // Poll sets the longest pause between looks at a queue while a waiter is near its
 // front, where NOTIFY cannot reach the client, like the URL parameter "poll". The
@@ -59,22 +69,27 @@ func Poll(d time.Duration) Option { return func(s *settings) { s.poll = d } }
 
 // New returns a store in the pool's database. It makes its tables on first use
 // and never closes the pool. From its first wait on, it keeps one connection
-// beyond the pool's limit for notifications.
+// beyond the pool's limit for notifications, if the server has room.
 func New(pool *pgxpool.Pool, opts ...Option) *Store {
-	return newStore([]*pgxpool.Pool{pool}, sqlstore.Apply(opts))
+	return newStore([]*pgxpool.Pool{pool}, sqlstore.Apply(settings{grace: storekit.DefaultGrace}, opts))
 }
 
 func newStore(pools []*pgxpool.Pool, with settings) *Store {
-	config, found := sqlstore.Config{Lanes: 2, Poll: with.poll}, new(atomic.Pointer[string])
+	config, found := sqlstore.Config{Lanes: 2, Poll: with.poll, Grace: with.grace}, new(atomic.Pointer[string])
+	config.Connections = int(pools[0].Config().MaxConns)
 	for _, pool := range pools {
 		_, chosen := requested(pool, "synchronous_commit")
-		config.Hosts = append(config.Hosts, &database{pool: pool, schema: with.schema, ownDurability: chosen, found: found})
+		config.Hosts = append(config.Hosts, &database{pool: pool, schema: with.schema, ownDurability: chosen, found: found, password: with.password})
 	}
 	return &Store{shared: sqlstore.New(config)}
 }
 
 func open(ctx context.Context, target *pgurl.Target) (driver.Driver, error) {
 	poll, err := sqlstore.ReadPoll(target.Params)
+	if err != nil {
+		return nil, err
+	}
+	grace, err := sqlstore.ReadGrace(target.Params)
 	if err != nil {
 		return nil, err
 	}
@@ -90,6 +105,19 @@ func open(ctx context.Context, target *pgurl.Target) (driver.Driver, error) {
 		// attempts that hang would fill it.
 		config.ConnConfig.ConnectTimeout = setUpTimeout
 	}
+	if config.MaxConnLifetime == time.Hour { // pgx's default; on a full server, a holder would not get another
+		config.MaxConnLifetime = 0
+	}
+	config.ShouldPing = func(ctx context.Context, conn pgxpool.ShouldPingParams) bool {
+		return conn.IdleDuration > time.Second && !sqlstore.Renews(ctx) // a renewal has no time for it
+	}
+	source := password.From(ctx)
+	if source != nil {
+		config.BeforeConnect = func(ctx context.Context, c *pgx.ConnConfig) (err error) {
+			c.Password, err = source.Recent(ctx)
+			return err
+		}
+	}
 	var pools []*pgxpool.Pool
 	for _, host := range pgurl.EachHost(config) {
 		pool, err := pgxpool.NewWithConfig(context.WithoutCancel(ctx), host)
@@ -99,7 +127,7 @@ func open(ctx context.Context, target *pgurl.Target) (driver.Driver, error) {
 		}
 		pools = append(pools, pool)
 	}
-	s := newStore(pools, settings{poll: poll, schema: schema})
+	s := newStore(pools, settings{poll: poll, grace: grace, schema: schema, password: source})
 	sqlstore.Own(s.shared, func() error {
 		closePools(pools)
 		return nil

@@ -49,16 +49,24 @@ func TestOneServer(t *testing.T) {
 	t.Parallel()
 	server := pgserver.Start(t)
 	sqltest.Behaviour(t, server)
+	sqltest.Guest(t, server, sqltest.PostgresRoles)
+	sqltest.Marks(t, server, "ALTER TABLE baton_claims RENAME TO dump", "CREATE TABLE baton_claims (LIKE dump INCLUDING ALL)",
+		"INSERT INTO baton_claims OVERRIDING SYSTEM VALUE SELECT * FROM dump")
 	for name, test := range map[string]func(*testing.T, *testserver.Store){
 		"ClockIsReadAfterTheLock":        clockAfterLock,
 		"ClientsInDifferentTimeZones":    timeZones,
 		"PoolOfOneConnection":            poolOfOne,
+		"RenewalsGoFirst":                renewalsGoFirst,
 		"NotifyIsOnlyForOthersWaiters":   notifyOnlyForWaiters,
 		"ListenerComesBackAfterItIsLost": listenerComesBack,
 		"PollingIsOneQueryForAllWaiters": pollingIsOneQuery,
 		"RoleWithoutCreateRight":         roleWithoutCreate,
 		"CounterRestarts":                counterRestarts,
 		"CounterThatMayNotBeRaised":      counterMayNotBeRaised,
+		"SmallTokensAreRaised":           smallTokens,
+		"DoctorPrintsHowToRaiseTokens":   doctorRaisesTokens,
+		"ServerThatWithholdsItsHistory":  withheldHistory,
+		"BorrowedPoolWaits":              borrowedPoolWaits,
 		"RolesWithSchemasOfTheirOwn":     rolesWithOwnSchemas,
 		"NamedSchema":                    namedSchema,
 		"SearchPathThatAPoolerIgnores":   ignoredSearchPath,
@@ -66,6 +74,9 @@ func TestOneServer(t *testing.T) {
 		"SessionSettingsChangeNothing":   sessionSettings,
 		"PreparedStatementsAreDropped":   statementsAreDropped,
 		"ReadsLittleOfACrowd":            readsLittle,
+		"OrdersReadLittleOfFullTables":   ordersReadLittle,
+		"OrderTakesTwoRoundTrips":        twoRoundTrips,
+		"ThousandsOfOrdersLoseNoHold":    thousandsOfOrders,
 		"BadURLs":                        badURLs,
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -102,6 +113,10 @@ func newPool(t *testing.T, url string, tracer pgx.QueryTracer) *pgxpool.Pool {
 func poolOfOne(t *testing.T, s *testserver.Store) {
 	pool := newPool(t, sqltest.With(s.URL(), "pool_max_conns=1"), nil)
 	sqltest.SharesOneConnection(t, pgstore.New(pool), sqltest.ByURL(s.URL())(t), pool.Ping)
+}
+
+func renewalsGoFirst(t *testing.T, s *testserver.Store) {
+	sqltest.RenewalsGoFirst(t, pgstore.New(newPool(t, sqltest.With(s.URL(), "pool_max_conns=1"), nil)))
 }
 
 func notifyOnlyForWaiters(t *testing.T, s *testserver.Store) {
@@ -156,10 +171,10 @@ type polls struct {
 }
 
 func (p *polls) TraceQueryStart(ctx context.Context, _ *pgx.Conn, q pgx.TraceQueryStartData) context.Context {
-	if strings.Contains(q.SQL, "WHERE name IN") {
+	if _, names, found := strings.Cut(q.SQL, "WHERE name = ANY"); found {
 		p.mu.Lock()
 		defer p.mu.Unlock()
-		p.names = append(p.names, strings.Count(q.SQL, "::bytea"))
+		p.names = append(p.names, strings.Count(names, `\x`))
 	}
 	return ctx
 }
@@ -206,7 +221,11 @@ func roleWithoutCreate(t *testing.T, s *testserver.Store) {
 	if err := open(t).(driver.Responses).SaveResponse(t.Context(), "k", []byte{1}, time.Hour); err != nil {
 		t.Error(err)
 	}
+	order(t, guardOf(t, lockerOn(t, open(t))), "k", false)
+	sqltest.Finds(t, open(t), "tokens")
+	sqltest.Exec(t, db, "GRANT UPDATE ON SEQUENCE baton_claims_token_seq TO app")
 	sqltest.Finds(t, open(t))
+	sqltest.Finds(t, sqltest.ByURL(sqltest.With(app, "failover_grace=0"))(t), "failover wait")
 }
 
 func badURLs(t *testing.T, s *testserver.Store) {
@@ -219,6 +238,7 @@ func badURLs(t *testing.T, s *testserver.Store) {
 	sqltest.Fails(t, sqltest.With(s.URL(), "password=secret&pool_max_conns=0"), driver.ErrInvalid, "pool_max_conns")
 	sqltest.Fails(t, sqltest.With(s.URL(), "pool_max_conns=many"), driver.ErrInvalid, "pool_max_conns")
 	sqltest.Fails(t, sqltest.With(s.URL(), "poll=-1"), driver.ErrInvalid, "poll")
+	sqltest.Fails(t, sqltest.With(s.URL(), "failover_grace=-1"), driver.ErrInvalid, "failover_grace")
 	for _, name := range []string{"", "a%3Bb", "a%22b", "a'b", "a.b", "pg_x", "%00", strings.Repeat("x", 64)} {
 		sqltest.Fails(t, sqltest.With(s.URL(), "schema="+name), driver.ErrInvalid, "schema")
 	}

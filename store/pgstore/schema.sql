@@ -11,6 +11,9 @@ CREATE TABLE IF NOT EXISTS baton_claims (
   PRIMARY KEY (name, id)
 ) WITH (fillfactor = 50);
 CREATE INDEX IF NOT EXISTS baton_claims_modes ON baton_claims (mode, name, token) WHERE mode >= 0;
+SELECT setval(counter, micros) -- tokens begin at the clock in microseconds
+  FROM pg_get_serial_sequence('baton_claims', 'token') AS counter, CAST(date_part('epoch', now()) * 1e6 AS bigint) AS micros
+  WHERE nextval(counter) < micros;
 CREATE TABLE IF NOT EXISTS baton_responses (
   id       bytea PRIMARY KEY,
   expires  bigint NOT NULL,

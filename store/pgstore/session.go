@@ -7,16 +7,19 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/jackc/pgx/v5"
 )
 
 const (
-	// mostValues keeps large batches unprepared: they differ too much, and their
-	// calls share the planning.
+	// mostValues keeps the statements with a literal for each call unprepared: they
+	// differ too much, and their calls share the planning.
 	mostValues = 12
 	// mostPrepared bounds what baton leaves in a session.
 	mostPrepared = 100
+
+	slowTrip, slowFor = 100 * time.Millisecond, time.Minute
 )
 
 // A session is what is known of one connection.
@@ -27,6 +30,8 @@ type session struct {
 	direct bool
 	modern bool              // PostgreSQL 12 or later
 	names  map[string]string // of the prepared statements, by their text
+	// slowAt is when a round trip last took slowTrip. For a while, planning costs less than another.
+	slowAt time.Time
 }
 
 func sessionOf(ctx context.Context, conn *pgx.Conn) (*session, error) {
@@ -35,6 +40,7 @@ func sessionOf(ctx context.Context, conn *pgx.Conn) (*session, error) {
 		return s, nil
 	}
 	s := &session{names: map[string]string{}}
+	defer s.timeTrip(time.Now())
 	var pid int64
 	err := conn.QueryRow(ctx, "SELECT pg_backend_pid(), current_setting('server_version_num')::int >= 120000",
 		pgx.QueryExecModeExec).Scan(&pid, &s.modern)
@@ -44,6 +50,12 @@ func sessionOf(ctx context.Context, conn *pgx.Conn) (*session, error) {
 	s.direct = pid == int64(conn.PgConn().PID())
 	conn.PgConn().CustomData()[key] = s
 	return s, nil
+}
+
+func (s *session) timeTrip(began time.Time) {
+	if time.Since(began) > slowTrip {
+		s.slowAt = time.Now()
+	}
 }
 
 // prepared returns an EXECUTE that does what the statement does, without the
@@ -56,9 +68,10 @@ func (s *session) prepared(ctx context.Context, conn *pgx.Conn, statement string
 	}
 	name, ok := s.names[text]
 	if !ok {
-		if len(s.names) >= mostPrepared {
+		if len(s.names) >= mostPrepared || time.Since(s.slowAt) < slowFor {
 			return statement, nil
 		}
+		defer s.timeTrip(time.Now())
 		name = fmt.Sprintf("baton_%.12x", sha256.Sum256([]byte(text)))
 		if _, err := conn.Prepare(ctx, name, text); err != nil {
 			return "", err
@@ -72,10 +85,13 @@ func (s *session) prepared(ctx context.Context, conn *pgx.Conn, statement string
 // no values for a statement that is not worth preparing.
 func parameters(statement string) (text string, values []string) {
 	var out strings.Builder
+	out.Grow(min(len(statement), 1<<10))
+	values = make([]string, 0, mostValues)
 	for {
 		before, after, found := strings.Cut(statement, "'::")
 		if !found {
-			return out.String() + statement, values
+			out.WriteString(statement)
+			return out.String(), values
 		}
 		start := strings.LastIndexByte(before, '\'')
 		if start < 1 || len(values) == mostValues {
@@ -90,7 +106,8 @@ func parameters(statement string) (text string, values []string) {
 		if i < 0 || !isBytes { // a name recurs, where numbers are equal only by chance
 			i, values = len(values), append(values, value)
 		}
-		out.WriteString(before[:start] + "$" + strconv.Itoa(i+1) + "::")
+		out.WriteString(before[:start])
+		out.WriteString("$" + strconv.Itoa(i+1) + "::")
 		statement = after
 	}
 }

@@ -48,6 +48,44 @@ func counterMayNotBeRaised(t *testing.T, s *testserver.Store) {
 	}
 }
 
+func smallTokens(t *testing.T, s *testserver.Store) {
+	sqltest.SmallTokensAreRaised(t, s, pgstore.Schema(), restartCounter)
+}
+
+func doctorRaisesTokens(t *testing.T, s *testserver.Store) {
+	clock := time.Now().Add(-time.Millisecond).UnixMicro()
+	d := sqltest.ByURL(limited(t, s, "humble").URL())(t)
+	sqltest.Asks(t, d, "the schema raises them", false, clock)
+	db := testserver.DB(t, s)
+	sqltest.Exec(t, db, restartCounter)
+	for _, f := range d.(driver.Examiner).Examine(t.Context()) {
+		if _, remedy, found := strings.Cut(f.Fix, "owner, run "); found {
+			sqltest.Exec(t, db, remedy)
+		}
+	}
+	sqltest.Asks(t, d, "the remedy raises them", false, clock)
+	sqltest.Finds(t, d)
+}
+
+func withheldHistory(t *testing.T, s *testserver.Store) {
+	open := sqltest.ByURL(sqltest.With(limited(t, s, "hosted").URL(), sqltest.Endless))
+	db := testserver.DB(t, s)
+	sqltest.Exec(t, db, "REVOKE EXECUTE ON FUNCTION pg_walfile_name FROM PUBLIC")
+	sqltest.Asks(t, open(t), "a", false, 0)
+	sqltest.Exec(t, db, "UPDATE baton_claims SET owner = '7' || owner WHERE id = '1'") // another run's
+	sqltest.Asks(t, open(t), "a", true, 0)
+}
+
+func borrowedPoolWaits(t *testing.T, s *testserver.Store) {
+	pool := newPool(t, s.URL(), nil)
+	usual, hasty := pgstore.New(pool), pgstore.New(pool, pgstore.FailoverGrace(0))
+	defer func() { _, _ = usual.Close(), hasty.Close() }()
+	sqltest.Asks(t, usual, "a", false, 0)
+	sqltest.Exec(t, testserver.DB(t, s), "TRUNCATE baton_claims")
+	sqltest.Asks(t, usual, "a", true, 0)
+	sqltest.Asks(t, hasty, "b", false, 0)
+}
+
 func rolesWithOwnSchemas(t *testing.T, s *testserver.Store) {
 	db := testserver.DB(t, s)
 	for _, role := range []string{"web", "cron"} {
@@ -97,7 +135,7 @@ func tablesWithoutTheIndex(t *testing.T, s *testserver.Store) {
 	older := limited(t, s, "older")
 	sqltest.Exec(t, testserver.DB(t, s), "DROP INDEX baton_claims_modes")
 	sqltest.LongQueueFollowsTheRule(t, older)
-	sqltest.Finds(t, sqltest.ByURL(older.URL())(t), "index")
+	sqltest.Finds(t, sqltest.ByURL(older.URL())(t), "index", "tokens")
 	sqltest.Finds(t, sqltest.ByURL(s.URL())(t))
 }
 

@@ -24,7 +24,7 @@ import (
 
 // leastRights is the rule that docs/redis.md gives.
 const leastRights = "~baton:* ~lock:* &baton:wake:* +eval +evalsha +time +exists +hget +hmget +hset +hdel +hexists +hscan " +
-	"+pexpireat +persist +get +set +pttl +pexpire +publish +subscribe +ping +select +wait +info +asking +cluster|shards +cluster|slots " +
+	"+pexpireat +persist +get +set +pttl +pexpire +publish +subscribe +pubsub|numsub +ping +select +wait +info +asking +cluster|shards +cluster|slots " +
 	"+type +del +getrange +scan"
 
 // addUser gives a server the user app, and returns a URL for it.
@@ -35,7 +35,12 @@ func addUser(t *testing.T, node *testserver.Process, rules string) string {
 		args = append(args, rule)
 	}
 	command(t, node, args...)
-	return "redis://app:secret-1@" + node.Addr
+	return "redis://app:secret-1@" + node.Addr + "?" + redisserver.NoStartupWait
+}
+
+// instead gives a test server's URL other parameters.
+func instead(url, query string) string {
+	return strings.Replace(url, redisserver.NoStartupWait, query, 1)
 }
 
 // handOver passes a lock from one client to another that waits.
@@ -99,7 +104,7 @@ func TestTLSAndPasswordsOnEverySetUp(t *testing.T) {
 	t.Parallel()
 	cert, key := selfSigned(t)
 	identity := "tls_cert=" + cert + "&tls_key=" + key
-	params := "?tls_ca=" + cert + "&" + identity
+	params := "?tls_ca=" + cert + "&" + identity + "&" + redisserver.NoStartupWait
 	// The plain port is for the test's own commands.
 	start := func(t *testing.T, args ...string) (node *testserver.Process, addr string) {
 		addr = testserver.Addr(t)
@@ -159,7 +164,7 @@ func TestTheDocumentedRightsAreEnough(t *testing.T) {
 		t.Errorf("docs/redis.md does not give the rule %q: %v", leastRights, err)
 	}
 	node := withReplica(t).Nodes[0]
-	url := addUser(t, node, leastRights) + "/1?replicas=1"
+	url := addUser(t, node, leastRights) + "&db=1&replicas=1"
 	d := openDriver(t, url)
 	held := locktest.Lock(t, openLocker(t, url), "x")
 	next := locktest.QueueUp(t, newLocker(t, d), "x")
@@ -195,8 +200,8 @@ func TestAUserWithNoChannelsStillHandsOver(t *testing.T) {
 func TestAUserWhoCannotConfirmAGrantIsRefusedAndLeavesNothing(t *testing.T) {
 	t.Parallel()
 	server := redisserver.Start(t)
-	for query, rule := range map[string]string{"?replicas=1": "-wait", "?restart_grace=1s": "-info"} {
-		locker := openLocker(t, addUser(t, server.Nodes[0], "~* &* +@all "+rule)+query)
+	for query, rule := range map[string]string{"replicas=1": "-wait", "restart_grace=1s": "-info"} {
+		locker := openLocker(t, instead(addUser(t, server.Nodes[0], "~* &* +@all "+rule), query))
 		if _, err := locker.Lock(locktest.Context(t), "x"); !errors.Is(err, driver.ErrRefused) {
 			t.Errorf("%s: Lock = %v", query, err)
 		}

@@ -26,7 +26,7 @@ func TestABadURLIsInvalid(t *testing.T) {
 func TestAURLThatDoesNotFitItsServerIsRefused(t *testing.T) {
 	t.Parallel()
 	open, guarded := redisserver.Start(t).Addrs[0], redisserver.Start(t, "--requirepass", "secret-1").Addrs[0]
-	handOver(t, "redis://:secret-1@"+guarded)
+	handOver(t, "redis://:secret-1@"+guarded+"?"+redisserver.NoStartupWait)
 	for url, want := range map[string]string{
 		"redis://:secret-2@" + guarded:       "wrong user name or password",
 		"redis://nobody:secret-1@" + guarded: "wrong user name or password",

@@ -30,7 +30,7 @@ func TestConformanceWithABorrowedClient(t *testing.T) {
 	t.Parallel()
 	client := redis.NewClient(&redis.Options{Addr: redisserver.Start(t).Addrs[0]})
 	defer func() { _ = client.Close() }()
-	drivertest.Run(t, func(*testing.T) driver.Driver { return redisstore.New(client) })
+	drivertest.Run(t, func(*testing.T) driver.Driver { return redisstore.New(client, redisstore.RestartGrace(0)) })
 	if err := client.Ping(t.Context()).Err(); err != nil {
 		t.Errorf("the store closed the client: %v", err)
 	}

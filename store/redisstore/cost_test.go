@@ -123,19 +123,21 @@ func TestAnUncontendedCycleRunsSevenCommandsInItsScripts(t *testing.T) {
 	}
 }
 
-func TestAClientsOwnWaiterIsWokenWithoutAMessage(t *testing.T) {
+func TestAClientsOwnWaiterIsReportedAndWokenLikeAnyOther(t *testing.T) {
 	t.Parallel()
 	server := redisserver.Start(t)
 	d, holder, next, notices := openDriver(t, server.URL()), newClaim("x", long), newClaim("x", long), make(chan driver.Notice, 100)
 	next.Notify = func(n driver.Notice) { notices <- n }
 	enqueue(t, d, holder, driver.Holding)
-	token := enqueue(t, d, next, driver.Waiting).Token
+	st := enqueue(t, d, next, driver.Waiting)
 	<-notices // the hint that follows the subscription
+	next.Held = true
+	if renewed, err := d.Renew(locktest.Context(t), next); err != nil || renewed.State != driver.Waiting || st.Ahead != holder.ID {
+		t.Errorf("behind %q, and before its release, the renewal gave %+v, %v", st.Ahead, renewed, err)
+	}
+	before := calls(t, server.Nodes[0], "publish")
 	release(t, d, holder, 0)
-	if n, published := <-notices, calls(t, server.Nodes[0], "publish"); n.Token != token || published != 0 {
+	if n, published := <-notices, calls(t, server.Nodes[0], "publish")-before; n.Token != st.Token || published != 1 {
 		t.Errorf("the notice is %+v, after %d messages", n, published)
 	}
-	// A release that is sent again stands for one whose reply was lost.
-	release(t, d, holder, 0)
-	<-notices
 }

@@ -35,11 +35,14 @@ func TestExamineFindsEachRisk(t *testing.T) {
 	expectVerdicts(t, durable.URL(), verdicts{"persistence": driver.Risk})
 
 	server := redisserver.Start(t)
-	node, url := server.Nodes[0], server.URL()+"?restart_grace=30s"
+	node, url := server.Nodes[0], instead(server.URL(), "restart_grace=30s")
 	expectVerdicts(t, server.URL(), verdicts{"persistence": driver.Risk})
 	expectVerdicts(t, url, nil)
+	stock := redisserver.WithDefaults(server).URL()
+	expectVerdicts(t, stock, nil)
+	expectVerdicts(t, stock+"?failover_grace=0", verdicts{"persistence": driver.Risk})
 	expectVerdicts(t, url+"&replicas=1", verdicts{"replicas": driver.Risk})
-	expectVerdicts(t, addUser(t, node, "~* +@all")+"?restart_grace=30s", verdicts{"channels": driver.Risk})
+	expectVerdicts(t, instead(addUser(t, node, "~* +@all"), "restart_grace=30s"), verdicts{"channels": driver.Risk})
 
 	addReplica(t, server)
 	for _, query := range []string{"", "&replicas=0", "&replicas=1"} {
@@ -48,7 +51,7 @@ func TestExamineFindsEachRisk(t *testing.T) {
 	addReplica(t, server)
 	expectVerdicts(t, url+"&replicas=1", nil)
 	expectVerdicts(t, url+"&replicas=1&failover_grace=0", verdicts{"replicas": driver.Risk})
-	expectVerdicts(t, url, verdicts{"replicas": driver.Risk})
+	expectVerdicts(t, url, nil)
 
 	command(t, node, "config", "set", "maxmemory-policy", "volatile-lru")
 	expectVerdicts(t, url+"&replicas=1", verdicts{"eviction": driver.Risk})
@@ -57,6 +60,10 @@ func TestExamineFindsEachRisk(t *testing.T) {
 	addReplica(t, server)
 	expectVerdicts(t, url+"&replicas=1", verdicts{"eviction": driver.Risk, "replicas": driver.Risk})
 	expectVerdicts(t, url+"&replicas=2", verdicts{"eviction": driver.Risk})
+
+	enqueue(t, openDriver(t, server.URL()), newClaim("x", long), driver.Holding)
+	dropReplica(t, server, 3)
+	expectVerdicts(t, url, verdicts{"eviction": driver.Risk, "replicas": driver.Risk})
 }
 
 func TestWhatTheServerWithholdsIsUnknownAndLockingStillWorks(t *testing.T) {

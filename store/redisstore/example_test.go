@@ -3,7 +3,6 @@ package redisstore_test
 import (
 	"context"
 	"log"
-	"time"
 
 	"github.com/redis/go-redis/v9"
 
@@ -16,7 +15,7 @@ func ExampleNew() {
 	client := redis.NewClient(&redis.Options{Addr: "localhost:6379", ContextTimeoutEnabled: true})
 	defer func() { _ = client.Close() }()
 
-	locker, err := baton.New(redisstore.New(client, redisstore.RestartGrace(30*time.Second)))
+	locker, err := baton.New(redisstore.New(client))
 	if err != nil {
 		log.Fatal(err)
 	}

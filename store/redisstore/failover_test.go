@@ -105,7 +105,7 @@ func TestClientsLeaveAPrimaryThatHangs(t *testing.T) {
 		name := onFirstPrimary(t, server, 1)[0]
 		// A shard's new primary has no replica. Resuming the old one to give it
 		// one would let that take the release and forget it, at the cost of a lease.
-		url := strings.TrimSuffix(server.URL(), "?replicas=1")
+		url := strings.TrimSuffix(server.URL(), "&replicas=1")
 		a, b := openLocker(t, url), openLocker(t, url)
 		holder := locktest.Lock(t, a, name)
 		next := locktest.QueueUp(t, b, name)
@@ -121,7 +121,7 @@ func TestAPrimaryCutOffWithItsHolderStopsRenewing(t *testing.T) {
 	t.Parallel()
 	server := redisserver.Sentinel(t)
 	old := server.Nodes[0]
-	pinned := openLocker(t, "redis://"+old.Addr+"?replicas=1", baton.TTL(4*time.Second))
+	pinned := openLocker(t, "redis://"+old.Addr+"?replicas=1&"+redisserver.NoStartupWait, baton.TTL(4*time.Second))
 	holder := locktest.Lock(t, pinned, "x")
 	next := locktest.QueueUp(t, openLocker(t, server.URL()), "x")
 
@@ -180,6 +180,12 @@ func (r *referee) granted(name string, l *baton.Lock) {
 	}
 	r.holders[name] = append(r.holders[name][max(0, len(r.holders[name])-8):], l)
 	r.grants++
+}
+
+func (r *referee) sawLoss(name string) bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return slices.ContainsFunc(r.holders[name], func(l *baton.Lock) bool { return errors.Is(l.Err(), baton.ErrLost) })
 }
 
 func (r *referee) verdict() (fouls []string, grants int) {
@@ -246,9 +252,9 @@ func failovers(t *testing.T, replicas string) []string {
 		old := primary
 		old.Kill()
 		primary = orderFailover(t, server, old)
-		testserver.Eventually(t, "all have queued on the new primary, or two hold", func() bool {
+		testserver.Eventually(t, "all have queued on the new primary, or two hold, or the holder was told in time", func() bool {
 			fouls, _ := ref.verdict()
-			return len(fouls) > 0 || queued()
+			return len(fouls) > 0 || ref.sawLoss(name) || queued()
 		})
 		letGo()
 		contenders.Wait()

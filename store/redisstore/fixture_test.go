@@ -62,8 +62,8 @@ func newClaim(name string, ttl time.Duration) driver.Claim {
 func enqueue(t testing.TB, d driver.Driver, c driver.Claim, want driver.State) driver.Status {
 	t.Helper()
 	st, err := d.Enqueue(locktest.Context(t), c)
-	if err != nil || st.State != want {
-		t.Fatalf("Enqueue on %q = %v, %v; want %v", c.Name, st.State, err, want)
+	if err != nil || st.State != want || st.Grace != nil {
+		t.Fatalf("Enqueue on %q = %+v, %v; want %v", c.Name, st, err, want)
 	}
 	return st
 }
@@ -133,7 +133,7 @@ func dataKeys(t testing.TB, client *redis.Client) []string {
 	t.Helper()
 	keys, err := client.Keys(locktest.Context(t), "*").Result()
 	locktest.Must(t, err)
-	return slices.DeleteFunc(keys, redisserver.IsReignKey)
+	return slices.DeleteFunc(keys, redisserver.IsPrimaryRecord)
 }
 
 // onlyKey returns the bucket on a server that has just one.

@@ -17,16 +17,16 @@ import (
 // endless is a wait that no test outlasts.
 const endless = "failover_grace=1h"
 
-// withheld waits until the store answers, and wants it to grant nothing yet.
+// withheld waits until the store answers, and wants it to report the wait.
 func withheld(t *testing.T, d driver.Driver, name string) {
 	t.Helper()
 	c := newClaim(name, long)
 	testserver.Eventually(t, "the grant is withheld", func() bool {
 		st, err := d.Enqueue(locktest.Context(t), c)
-		if err == nil {
+		if err == nil && st.Grace == nil {
 			t.Fatalf("Enqueue on %q = %v while a forgotten lease may run", name, st.State)
 		}
-		return strings.Contains(err.Error(), "failover_grace")
+		return strings.Contains(fmt.Sprint(st.Grace), "failover_grace")
 	})
 }
 
@@ -45,7 +45,7 @@ func renewal(t *testing.T, d driver.Driver, c driver.Claim) driver.State {
 
 func inEachLayout(t *testing.T, test func(t *testing.T, query string)) {
 	t.Parallel()
-	for name, query := range map[string]string{"Queue": "?", "Plain": "?layout=plain&", "Timestamp": "?layout=timestamp&", "Redisson": "?layout=redisson&"} {
+	for name, query := range map[string]string{"Queue": "&", "Plain": "&layout=plain&", "Timestamp": "&layout=timestamp&", "Redisson": "&layout=redisson&"} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			test(t, query)
@@ -54,7 +54,7 @@ func inEachLayout(t *testing.T, test func(t *testing.T, query string)) {
 }
 
 func defaultURL(server *testserver.Store) string {
-	return strings.TrimSuffix(server.URL(), "?replicas=1")
+	return strings.TrimSuffix(server.URL(), "&replicas=1")
 }
 
 func TestPromotingTheReplicaThatLacksAHoldMakesNoSecondHolder(t *testing.T) {
@@ -76,7 +76,7 @@ func TestPromotingTheReplicaThatLacksAHoldMakesNoSecondHolder(t *testing.T) {
 	}
 	const lease = 10 * time.Second // the default, as is the wait
 	enqueue(t, keeper, newClaim("lost", lease), driver.Holding)
-	enqueue(t, openDriver(t, url+"?layout=plain"), newClaim("lost", lease), driver.Holding)
+	enqueue(t, openDriver(t, url+"&layout=plain"), newClaim("lost", lease), driver.Holding)
 	leaseEnds := time.Now().Add(lease)
 	old.Kill()
 	testserver.Eventually(t, "the spare is promoted", func() bool { return redisserver.IsPrimary(spare) })
@@ -88,7 +88,7 @@ func TestPromotingTheReplicaThatLacksAHoldMakesNoSecondHolder(t *testing.T) {
 	for _, sentinel := range server.Nodes[3:] {
 		testserver.Eventually(t, "every Sentinel names the spare", func() bool { return namedPrimary(t, sentinel) == spare.Addr })
 	}
-	withheld(t, openDriver(t, url+"?layout=plain&"+endless), "lost")
+	withheld(t, openDriver(t, url+"&layout=plain&"+endless), "lost")
 	if locktest.Lock(t, openLocker(t, url), "lost"); time.Now().Before(leaseEnds) {
 		t.Errorf("granted again %v before the lease ended", time.Until(leaseEnds))
 	}
@@ -110,7 +110,7 @@ func TestADeposedPrimaryThatRunsOnGrantsNothing(t *testing.T) {
 func TestTheSurvivorOfAPairGoesOnAfterTheWait(t *testing.T) {
 	t.Parallel()
 	server := redisserver.Cluster(t)
-	names, url := onFirstPrimary(t, server, 2), defaultURL(server)+"?failover_grace=2s"
+	names, url := onFirstPrimary(t, server, 2), defaultURL(server)+"&failover_grace=2s"
 	d, kept := openDriver(t, url), newClaim(names[0], long)
 	enqueue(t, d, kept, driver.Holding)
 	renewal(t, d, kept)
@@ -127,21 +127,22 @@ func TestTheSurvivorOfAPairGoesOnAfterTheWait(t *testing.T) {
 
 func TestNothingIsGrantedAfterALossThatAClientSaw(t *testing.T) {
 	inEachLayout(t, func(t *testing.T, query string) {
-		server := redisserver.Start(t)
-		node, url := server.Nodes[0], server.URL()+query+endless
-		for name, lose := range map[string]func(){
-			"flush":   func() { command(t, node, "flushall") },
-			"restart": func() { node.Restart(t) },
+		for name, lose := range map[string]func(*testserver.Process){
+			"flush":   func(node *testserver.Process) { command(t, node, "flushall") },
+			"restart": func(node *testserver.Process) { node.Restart(t) },
 		} {
-			command(t, node, "flushall")
-			enqueue(t, openDriver(t, url), newClaim(name, long), driver.Holding)
+			server := redisserver.Start(t)
+			url := server.URL() + query + endless
+			holder := openDriver(t, url)
+			enqueue(t, holder, newClaim(name, long), driver.Holding)
+			locktest.Must(t, holder.Close()) // so that only the waiter can tell
 			d, waiter := openDriver(t, url), newClaim(name, long)
 			st, err := d.Enqueue(locktest.Context(t), waiter)
 			locktest.Must(t, err)
 			if st.State == driver.Busy { // its next try would come within milliseconds
 				enqueue(t, d, newClaim("another", long), driver.Holding)
 			}
-			lose()
+			lose(server.Nodes[0])
 			if st.State == driver.Waiting && renewal(t, d, waiter) != driver.Gone {
 				t.Errorf("after a %s the waiter's claim is not gone", name)
 			}
@@ -154,7 +155,7 @@ func TestNothingIsGrantedAfterALossThatAClientSaw(t *testing.T) {
 func TestAWaiterStartsOnlyAfterTheFlushedHolderWasTold(t *testing.T) {
 	t.Parallel()
 	server := redisserver.Start(t)
-	url := server.URL() + "?failover_grace=4s"
+	url := server.URL() + "&failover_grace=4s"
 	held := locktest.Lock(t, openLocker(t, url), "x", baton.TTL(4*time.Second))
 	next := locktest.QueueUp(t, openLocker(t, url), "x", baton.TTL(2*time.Second))
 	command(t, server.Nodes[0], "flushall")
@@ -166,7 +167,7 @@ func TestAWaiterStartsOnlyAfterTheFlushedHolderWasTold(t *testing.T) {
 func TestAnEvictedBucketStartsTheWait(t *testing.T) {
 	t.Parallel()
 	server := redisserver.Start(t)
-	d, c := openDriver(t, server.URL()+"?"+endless), newClaim("x", long)
+	d, c := openDriver(t, server.URL()+"&"+endless), newClaim("x", long)
 	enqueue(t, d, c, driver.Holding)
 	command(t, server.Nodes[0], "del", onlyKey(t, redisserver.Client(t, server.Nodes[0])))
 	if got := renewal(t, d, c); got != driver.Gone {
@@ -216,9 +217,9 @@ func TestARestartIsWaitedOutUnlessEveryWriteWasOnDisk(t *testing.T) {
 		command(t, server.Nodes[0], "save")
 		server.Nodes[0].Restart(t)
 	}
-	withheld(t, openDriver(t, snapshots.URL()+"?"+endless), "x")
-	enqueue(t, openDriver(t, snapshots.URL()+"?failover_grace=0"), newClaim("y", long), driver.Holding)
-	enqueue(t, openDriver(t, durable.URL()+"?"+endless), newClaim("x", long), driver.Holding)
+	withheld(t, openDriver(t, snapshots.URL()+"&"+endless), "x")
+	enqueue(t, openDriver(t, snapshots.URL()+"&failover_grace=0"), newClaim("y", long), driver.Holding)
+	enqueue(t, openDriver(t, durable.URL()+"&"+endless), newClaim("x", long), driver.Holding)
 }
 
 func TestAHoldIsNotAttachedDuringTheWait(t *testing.T) {
@@ -229,7 +230,7 @@ func TestAHoldIsNotAttachedDuringTheWait(t *testing.T) {
 		command(t, server.Nodes[0], "save")
 		server.Nodes[0].Restart(t)
 		d := openDriver(t, url)
-		if st, err := d.Attach(locktest.Context(t), c, token); err == nil || !strings.Contains(err.Error(), "failover_grace") {
+		if st, err := d.Attach(locktest.Context(t), c, token); err != nil || !strings.Contains(fmt.Sprint(st.Grace), "failover_grace") {
 			t.Errorf("Attach = %v, %v", st.State, err)
 		}
 		if got := renewal(t, d, c); got != driver.Holding {
@@ -243,7 +244,7 @@ func TestAFullCacheKeepsTheLocks(t *testing.T) {
 	server := redisserver.Start(t, "--maxmemory", "3mb", "--maxmemory-policy", "volatile-ttl")
 	node, d, c := server.Nodes[0], openDriver(t, server.URL()), newClaim("x", long)
 	enqueue(t, d, c, driver.Holding)
-	// This is how an older client leaves a bucket.
+	// Stored buckets can have a TTL.
 	client := redisserver.Client(t, node)
 	command(t, node, "eval", `local h = redis.call('HGET', KEYS[1], '#')
 		redis.call('HSET', KEYS[1], '#', h:sub(1, 9) .. struct.pack('>d', ARGV[1]) .. h:sub(18))
@@ -261,7 +262,7 @@ func TestAFullCacheKeepsTheLocks(t *testing.T) {
 func TestAReplicaCountsOnceItHasCaughtUp(t *testing.T) {
 	t.Parallel()
 	server := redisserver.Start(t, "--repl-diskless-sync-delay", "0")
-	primary, d, held := server.Nodes[0], openDriver(t, server.URL()+"?"+endless), newClaim("held", long)
+	primary, d, held := server.Nodes[0], openDriver(t, server.URL()+"&"+endless), newClaim("held", long)
 	enqueue(t, d, held, driver.Holding)
 	command(t, primary, "eval", `for i = 1, 2000 do redis.call('SET', i, i) end return 1`, 0)
 	replica := redisserver.Start(t, "--key-load-delay", "100000", "--loading-process-events-interval-bytes", "1024").Nodes[0]
@@ -269,7 +270,7 @@ func TestAReplicaCountsOnceItHasCaughtUp(t *testing.T) {
 	testserver.Eventually(t, "the replica is listed while it loads", func() bool { return redisserver.HasReplicas(primary, 1) })
 	enqueue(t, d, held, driver.Holding)
 	enqueue(t, d, newClaim("x", long), driver.Holding)
-	enqueue(t, openDriver(t, server.URL()+"?"+endless), newClaim("y", long), driver.Holding)
+	enqueue(t, openDriver(t, server.URL()+"&"+endless), newClaim("y", long), driver.Holding)
 }
 
 func TestAHungReplicaIsNamedWithTheWayOut(t *testing.T) {
@@ -289,7 +290,7 @@ func TestTheAddressOfAReplicaIsRefused(t *testing.T) {
 	server := withReplica(t)
 	mustNotOpen(t, "redis://"+server.Nodes[1].Addr, driver.ErrRefused, "read-only replica, not a primary; it follows "+server.Nodes[0].Addr)
 	borrowed, _ := metered(t, &testserver.Store{Nodes: server.Nodes[1:]})
-	if _, err := borrowed.Enqueue(locktest.Context(t), newClaim("x", long)); err == nil || !strings.Contains(err.Error(), "read only replica") {
+	if _, err := borrowed.Enqueue(locktest.Context(t), newClaim("x", long)); err == nil || !strings.Contains(err.Error(), "read-only replica") {
 		t.Errorf("Enqueue = %v", err)
 	}
 	for _, f := range borrowed.Examine(locktest.Context(t)) {

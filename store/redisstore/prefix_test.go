@@ -72,13 +72,13 @@ func TestAUserLimitedToAPrefixCanDoEverything(t *testing.T) {
 	}
 	url := addUser(t, node, rights)
 	for _, layout := range layouts[:3] { // Redisson has names of its own
-		useEverything(t, url+"?prefix=shop:"+layout, "x")
+		useEverything(t, url+"&prefix=shop:"+layout, "x")
 	}
-	useEverything(t, "redlock://app:secret-1@"+strings.Join(server.Addrs, ",")+"?prefix=shop:", "x")
+	useEverything(t, "redlock://app:secret-1@"+strings.Join(server.Addrs, ",")+"?prefix=shop:&"+redisserver.NoStartupWait, "x")
 
 	// Nothing but a message can wake this waiter in time.
-	held := locktest.Lock(t, openLocker(t, url+"?prefix=shop:"), "y")
-	next := locktest.QueueUp(t, openLocker(t, url+"?prefix=shop:"), "y")
+	held := locktest.Lock(t, openLocker(t, url+"&prefix=shop:"), "y")
+	next := locktest.QueueUp(t, openLocker(t, url+"&prefix=shop:"), "y")
 	locktest.Unlock(t, held)
 	next.Await(t)
 	nothingWasDenied(t, node)
@@ -100,7 +100,7 @@ func TestTheDocumentedRightsServeEveryLayout(t *testing.T) {
 		if strings.Contains(layout, "redisson") {
 			addUser(t, node, leastRights+" "+redissonRights)
 		}
-		useEverything(t, url+"?replicas=0"+layout, "lock:x")
+		useEverything(t, url+"&replicas=0"+layout, "lock:x")
 	}
 	nothingWasDenied(t, node)
 }

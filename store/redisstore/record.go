@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/baton/baton/driver"
+	"github.com/baton/baton/internal/redis/failover"
 	"github.com/baton/baton/internal/storekit/batch"
 )
 
@@ -41,6 +42,12 @@ const (
 	opRenew
 	opRelease
 	opRenewHeld
+	opRevoke
+
+	// Only the script has these: a try with cargo, and a release with a result or with none.
+	opMark
+	opStore
+	opUnmark
 )
 
 func bucketOf(name string) int { return int(crc32.ChecksumIEEE([]byte(name)) % uint32(buckets)) }
@@ -52,15 +59,32 @@ type call struct {
 	driver.Claim
 	op     byte
 	bucket int
+
+	mayMake bool // its bucket, if that is absent
 }
 
-// needsReplicas is false for a release that a failover may forget: that costs
-// time, but never a second holder. One with a delay promises to keep the name.
-func (c *call) needsReplicas() bool { return c.op != opRelease || c.TTL > 0 }
+func (c *call) need() failover.Need {
+	switch {
+	case c.op == opRenew || c.op == opRenewHeld:
+		return failover.Inspection // a claim that is gone may have been flushed
+	case c.op == opRelease && c.TTL == 0 && c.Cargo == nil:
+		return failover.Nothing // if a failover forgets it, that costs only time
+	}
+	return failover.Replicas
+}
 
-func (c *call) renews() bool { return c.op == opRenew || c.op == opRenewHeld }
+// counts reports whether an answer is good without the replicas' confirmation. A replay
+// has changed nothing, and a mark that a failover brings back only refuses a retry.
+func (c *call) counts(a *answer) bool {
+	return c.op == opRelease && c.TTL == 0 && !c.stores() || a.replays()
+}
+
+// begins reports whether the answer can begin a hold.
+func (c *call) begins() bool { return !c.Held && c.op != opRelease && c.op != opRevoke }
 
 func (c *call) urgent() bool { return c.op == opRenewHeld }
+
+func (c *call) more() bool { return c.More }
 
 func (c *call) key() string {
 	if c.op != opRenewHeld {
@@ -71,8 +95,12 @@ func (c *call) key() string {
 
 // appendTo writes the call as CALL, with TERMS if it adds a claim.
 func (c *call) appendTo(b []byte, client string) []byte {
-	duration := math.Float64bits(float64(c.TTL.Microseconds()))
-	b = append(append(b, c.op), c.ID...)
+	duration := math.Float64bits(float64(max(c.TTL, c.Keep).Microseconds()))
+	op := c.op
+	if c.Cargo != nil {
+		op, _ = c.load()
+	}
+	b = append(append(b, op), c.ID...)
 	b = binary.BigEndian.AppendUint64(b, duration)
 	if c.op > opTry {
 		return append(b, 0, 0)

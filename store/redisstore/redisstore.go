@@ -21,8 +21,10 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/baton/baton/driver"
+	"github.com/baton/baton/internal/redis/failover"
 	"github.com/baton/baton/internal/redis/redisconn"
 	"github.com/baton/baton/internal/redis/singlekey"
+	"github.com/baton/baton/internal/storekit"
 	"github.com/baton/baton/internal/storekit/address"
 )
 
@@ -35,11 +37,14 @@ func init() {
 	address.Register("redis+unix", address.Parse, open)
 }
 
-// A Store is a [driver.Driver] on Redis. It also keeps responses for package
-// idempotent.
+// A Store is a [driver.Driver] on Redis. It is also a [driver.Starter], a
+// [driver.Mover], a [driver.Examiner], a [driver.GraceReporter], a [driver.Responses],
+// a [driver.Forgetter], a [driver.Swapper] and a [driver.Carrier].
 type Store struct {
+	lockDriver
+	values
 	conn   *redisconn.Conn
-	locks  lockDriver
+	guard  *failover.Guard
 	opened bool // the client is the Store's own
 }
 
@@ -56,7 +61,8 @@ type Option func(*config)
 
 type config struct {
 	redisconn.Settings
-	locks func(*redisconn.Conn) lockDriver
+	hasFailoverGrace bool // the user chose it
+	locks            func(*redisconn.Conn, *failover.Guard) lockDriver
 }
 
 // Replicas makes every claim and renewal wait until n replicas have it, so that
@@ -73,13 +79,17 @@ func Replicas(n int) Option {
 
 // FailoverGrace is how long nothing new is granted after a sign that the server
 // has forgotten claims: a failover, a restart or a flush. Holds that it kept go
-// on. It covers TTLs up to d. The default is 10 s, and 0 turns it off.
-func FailoverGrace(d time.Duration) Option { return func(c *config) { c.FailoverGrace = d } }
+// on. The default is 10 s, or 30 s with [RedissonLayout], and 0 turns it off.
+func FailoverGrace(d time.Duration) Option {
+	return func(c *config) { c.FailoverGrace, c.hasFailoverGrace = d, true }
+}
 
-// RestartGrace allows no grant from a server that has been up for less
-// than d. With d at least the longest TTL in use, a restart that forgets a lock
-// cannot make a second holder.
-func RestartGrace(d time.Duration) Option { return func(c *config) { c.RestartGrace = d } }
+// RestartGrace allows no grant from a server that has been up for less than d.
+// Without it, a server that is not known to have appendfsync always must be up for
+// the [FailoverGrace]. 0 turns that off, as for a server that a test has started.
+func RestartGrace(d time.Duration) Option {
+	return func(c *config) { c.RestartGrace, c.HasRestartGrace = d, true }
+}
 
 // Prefix begins every key and channel with p, as for a user who is limited to
 // some keys. Clients share locks only if they have the same prefix. A { in p must
@@ -100,8 +110,16 @@ func TimestampLayout() Option { return layout(singlekey.Timestamp) }
 // part of Redisson's name for the lock. It is layout=redisson in a URL.
 func RedissonLayout() Option { return layout(singlekey.Redisson) }
 
+// redissonLease is Redisson's default. Its holders believe in it whatever a failover forgets.
+const redissonLease = 30 * time.Second
+
 func layout(l singlekey.Layout) Option {
-	return func(c *config) { c.locks = func(conn *redisconn.Conn) lockDriver { return singlekey.New(conn, l) } }
+	return func(c *config) {
+		if l == singlekey.Redisson && !c.hasFailoverGrace {
+			c.FailoverGrace = redissonLease
+		}
+		c.locks = func(conn *redisconn.Conn, guard *failover.Guard) lockDriver { return singlekey.New(conn, guard, l) }
+	}
 }
 
 // New returns a store that borrows the client and never closes it. The client is
@@ -112,14 +130,15 @@ func layout(l singlekey.Layout) Option {
 // Calls are a little cheaper if the client has ContextTimeoutEnabled set.
 func New(client redis.UniversalClient, opts ...Option) *Store {
 	c := config{
-		Settings: redisconn.Settings{Replicas: redisconn.AnyReplica, FailoverGrace: redisconn.DefaultGrace},
-		locks:    func(conn *redisconn.Conn) lockDriver { return newQueues(conn) },
+		Settings: redisconn.Settings{Replicas: redisconn.AnyReplica, FailoverGrace: storekit.DefaultGrace},
+		locks:    newQueues,
 	}
 	for _, opt := range opts {
 		opt(&c)
 	}
 	conn := redisconn.New(client, c.Settings)
-	return &Store{conn: conn, locks: c.locks(conn)}
+	guard := failover.New(conn)
+	return &Store{lockDriver: c.locks(conn, guard), values: newValues(conn, guard), conn: conn, guard: guard}
 }
 
 func open(ctx context.Context, u *url.URL) (driver.Driver, error) {
@@ -127,7 +146,7 @@ func open(ctx context.Context, u *url.URL) (driver.Driver, error) {
 	if err != nil {
 		return nil, err
 	}
-	opts := []Option{func(c *config) { c.Settings = target.Settings }, Prefix(target.Params["prefix"])}
+	opts := []Option{func(c *config) { c.Settings, c.hasFailoverGrace = target.Settings, target.Params.Has("failover_grace") }}
 	switch name, given := target.Params["layout"]; {
 	case strings.EqualFold(name, "plain"):
 		opts = append(opts, PlainLayout())
@@ -138,57 +157,19 @@ func open(ctx context.Context, u *url.URL) (driver.Driver, error) {
 	case given:
 		return nil, fmt.Errorf("%w store URL: layout=%q is unknown; use plain, timestamp or redisson, or leave it out", driver.ErrInvalid, name)
 	}
+	target.AskForPasswords(ctx)
 	s := New(target.Client(), opts...)
 	s.opened = true
-	if _, err := s.conn.Greet(ctx); err != nil {
+	if _, err := s.guard.Greet(ctx); err != nil {
 		_ = s.Close()
 		return nil, err
 	}
 	return s, nil
 }
 
-// Features implements [driver.Driver].
-func (s *Store) Features() driver.Features { return s.locks.Features() }
-
-// Enqueue implements [driver.Driver].
-func (s *Store) Enqueue(ctx context.Context, c driver.Claim) (driver.Status, error) {
-	return s.locks.Enqueue(ctx, c)
-}
-
-// StartEnqueue implements [driver.Starter].
-func (s *Store) StartEnqueue(ctx context.Context, c driver.Claim, done func(driver.Status, error)) {
-	s.locks.StartEnqueue(ctx, c, done)
-}
-
-// Renew implements [driver.Driver].
-func (s *Store) Renew(ctx context.Context, c driver.Claim) (driver.Status, error) {
-	return s.locks.Renew(ctx, c)
-}
-
-// Detach implements [driver.Mover].
-func (s *Store) Detach(ctx context.Context, c driver.Claim) (driver.Status, error) {
-	return s.locks.Detach(ctx, c)
-}
-
-// Attach implements [driver.Mover].
-func (s *Store) Attach(ctx context.Context, c driver.Claim, token int64) (driver.Status, error) {
-	return s.locks.Attach(ctx, c, token)
-}
-
-// Release implements [driver.Driver].
-func (s *Store) Release(ctx context.Context, r driver.Release) error { return s.locks.Release(ctx, r) }
-
-// List implements [driver.Driver].
-func (s *Store) List(ctx context.Context, q driver.Query) ([]driver.Entry, error) {
-	return s.locks.List(ctx, q)
-}
-
-// Examine implements [driver.Examiner].
-func (s *Store) Examine(ctx context.Context) []driver.Finding { return s.locks.Examine(ctx) }
-
 // Close implements [driver.Driver]. It leaves a client given to [New] open.
 func (s *Store) Close() error {
-	err := s.locks.Close()
+	err := s.lockDriver.Close()
 	if s.opened {
 		_ = s.conn.Client.Close() // fails only if closed already, or for a broken connection
 	}

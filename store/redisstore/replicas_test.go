@@ -45,17 +45,17 @@ func unconfirmed(t *testing.T, call func(driver.Driver, context.Context, driver.
 func TestConformanceOfReplicaConfirmation(t *testing.T) {
 	t.Parallel()
 	server := withReplica(t)
-	byDefault, fixed, none := openDriver(t, server.URL()), openDriver(t, server.URL()+"?replicas=1"), openDriver(t, server.URL()+"?replicas=0")
+	byDefault, fixed, none := openDriver(t, server.URL()), openDriver(t, server.URL()+"&replicas=1"), openDriver(t, server.URL()+"&replicas=0")
 	held := newClaim("held", long)
 	enqueue(t, fixed, held, driver.Holding)
-	unconfirmed(t, driver.Driver.Renew, openDriver(t, server.URL()+"?replicas=2"), held)
+	unconfirmed(t, driver.Driver.Renew, openDriver(t, server.URL()+"&replicas=2"), held)
 
 	server.Nodes[1].Pause()
 	for name, d := range map[string]driver.Driver{"default": byDefault, "fixed": fixed} {
 		c := newClaim(name, long)
 		unconfirmed(t, driver.Driver.Enqueue, d, c)
 		// A repeat on a fresh connection must not pass for want of a write to wait for.
-		unconfirmed(t, driver.Driver.Enqueue, openDriver(t, server.URL()+"?replicas=1"), c)
+		unconfirmed(t, driver.Driver.Enqueue, openDriver(t, server.URL()+"&replicas=1"), c)
 		unconfirmed(t, driver.Driver.Renew, d, held)
 		release(t, d, c, 0)
 	}
@@ -107,7 +107,7 @@ func TestAnEmptyRestartTellsTheHolderAndTokensStillRise(t *testing.T) {
 func TestADelayedReleaseWaitsForReplicas(t *testing.T) {
 	t.Parallel()
 	server := withReplica(t)
-	d, c := openDriver(t, server.URL()+"?replicas=1"), newClaim("x", long)
+	d, c := openDriver(t, server.URL()+"&replicas=1"), newClaim("x", long)
 	enqueue(t, d, c, driver.Holding)
 	server.Nodes[1].Pause()
 	err := d.Release(locktest.Context(t), driver.Release{Name: c.Name, ID: c.ID, After: time.Hour})

@@ -51,7 +51,7 @@ func (m *meter) ProcessPipelineHook(next redis.ProcessPipelineHook) redis.Proces
 func metered(t *testing.T, server *testserver.Store) (*redisstore.Store, *meter) {
 	client, m := redisserver.Client(t, server.Nodes[0]), new(meter)
 	client.AddHook(m)
-	store := redisstore.New(client)
+	store := redisstore.New(client, redisstore.RestartGrace(0))
 	t.Cleanup(func() { _ = store.Close() })
 	return store, m
 }
@@ -69,13 +69,14 @@ func TestLockAndUnlockCostTwoRoundTrips(t *testing.T) {
 			locker := newLocker(t, store)
 			locktest.Unlock(t, locktest.Lock(t, locker, "x")) // loads the script, and makes the name's hash
 			trips.Store(0)
+			before := calls(t, server.Nodes[0], "subscribe|publish")
 			for range 10 {
 				locktest.Unlock(t, locktest.Lock(t, locker, "x"))
 			}
 			if n := trips.Load(); n != 20 {
 				t.Errorf("10 cycles took %d round trips", n)
 			}
-			if n := calls(t, server.Nodes[0], "subscribe|publish"); n != 0 {
+			if n := calls(t, server.Nodes[0], "subscribe|publish") - before; n != 0 {
 				t.Errorf("%d pub/sub commands with no contention", n)
 			}
 		})
@@ -137,7 +138,7 @@ func TestCallsEndAtTheirDeadlineWhateverTheClient(t *testing.T) {
 	server := redisserver.Start(t)
 	client := redis.NewClient(&redis.Options{Addr: server.Addrs[0], ReadTimeout: -1}) // never times out
 	defer func() { _ = client.Close() }()
-	store := redisstore.New(client)
+	store := redisstore.New(client, redisstore.RestartGrace(0))
 	enqueue(t, store, newClaim("x", long), driver.Holding)
 	server.Nodes[0].Pause()
 	ctx, cancel := context.WithTimeout(t.Context(), 100*time.Millisecond)
@@ -150,7 +151,7 @@ func TestCallsEndAtTheirDeadlineWhateverTheClient(t *testing.T) {
 func TestFlushedScriptsAreSentAgain(t *testing.T) {
 	t.Parallel()
 	server := withReplica(t) // so that the script goes in a pipeline with WAIT
-	for _, query := range []string{"?replicas=0", "?replicas=1", "?replicas=1&layout=plain"} {
+	for _, query := range []string{"&replicas=0", "&replicas=1", "&replicas=1&layout=plain"} {
 		d, c := openDriver(t, server.URL()+query), newClaim("x", long)
 		flush := func() { command(t, server.Nodes[0], "script", "flush") }
 		flush()

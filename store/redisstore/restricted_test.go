@@ -35,9 +35,9 @@ func TestAServerWithAReplicaAndNoWaitNamesTheWayOut(t *testing.T) {
 	server := redisserver.Start(t, "--rename-command", "wait", "")
 	addReplica(t, server)
 	mustBeRefused(t, server.URL(), "replicas", "replicas=0")
-	mustBeRefused(t, server.URL()+"?replicas=1&layout=plain", "replicas", "replicas=0")
-	handOver(t, server.URL()+"?replicas=0")
-	for _, f := range openDriver(t, server.URL()+"?replicas=0").Examine(locktest.Context(t)) {
+	mustBeRefused(t, server.URL()+"&replicas=1&layout=plain", "replicas", "replicas=0")
+	handOver(t, server.URL()+"&replicas=0")
+	for _, f := range openDriver(t, server.URL()+"&replicas=0").Examine(locktest.Context(t)) {
 		if strings.Contains(f.Fix, "replicas=1") {
 			t.Errorf("the advice cannot work: %+v", f)
 		}
@@ -51,7 +51,7 @@ func TestAServerThatCannotRunTheScriptsIsRefused(t *testing.T) {
 			t.Parallel()
 			url := redisserver.Start(t, "--rename-command", missing, "").URL()
 			for _, layout := range layouts {
-				mustBeRefused(t, url+"?replicas=0"+layout, "scripts", cause)
+				mustBeRefused(t, url+"&replicas=0"+layout, "scripts", cause)
 			}
 		})
 	}
@@ -90,6 +90,6 @@ func TestEveryLayoutWorksOnAClusterBehindOneAddress(t *testing.T) {
 	t.Parallel()
 	url := redisserver.OneNodeCluster(t).URL()
 	for _, layout := range layouts {
-		useEverything(t, url+"?replicas=0"+layout, "x")
+		useEverything(t, url+"&replicas=0"+layout, "x")
 	}
 }

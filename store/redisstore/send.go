@@ -1,123 +1,108 @@
 package redisstore
 
 import (
-	"cmp"
 	"context"
 	"fmt"
+	"runtime"
 	"slices"
 	"time"
 
 	"github.com/baton/baton/driver"
+	"github.com/baton/baton/internal/redis/failover"
 	"github.com/baton/baton/internal/redis/redisconn"
 )
 
 // arguments sorts the calls by bucket and lays them out for lua/apply.lua.
-func (q *queues) arguments(calls []*pending) (keys []string, args []any) {
+func (q *queues) arguments(calls []*pending) (bucketKeys []string, args []any) {
 	slices.SortStableFunc(calls, func(a, b *pending) int { return a.In.bucket - b.In.bucket })
 	most := min(len(calls), buckets)
-	keys, args = make([]string, 0, most), make([]any, 1, 1+most+len(calls))
-	packed, fields := append(make([]byte, 0, clientSize+112*len(calls)), q.client...), make([]string, len(calls))
+	keys, args := make([]string, 0, most), make([]any, 1, 1+most+len(calls))
+	size := 1
+	for _, c := range calls {
+		size += 80 + len(c.In.Owner) + c.In.cargoSize()
+	}
+	packed, fields := make([]byte, 1, size), make([]string, len(calls))
 	count := 0 // where the bucket's number of calls stands
 	for i, c := range calls {
 		if i == 0 || c.In.bucket != calls[i-1].In.bucket {
 			count = len(packed)
-			keys, args, packed = append(keys, q.keys[c.In.bucket]), append(args, headerField), append(packed, 0)
+			keys, args, packed = append(keys, q.keys[c.In.bucket]), append(args, headerField), append(packed, 0, 0)
 		}
-		packed[count]++
+		if packed[count]++; c.In.mayMake {
+			packed[count+1] = 1
+		}
 		fields[i] = namePrefix + c.In.Name
 		args, packed = append(args, &fields[i]), c.In.appendTo(packed, q.client)
+		if c.In.Cargo != nil {
+			packed = c.In.appendCargo(packed)
+		}
 	}
+	packed[0] = byte(len(keys))
 	args[0] = packed
 	return keys, args
 }
 
 // send makes one script call of a batch.
 func (q *queues) send(ctx context.Context, calls []*pending) error {
-	keys, args := q.arguments(calls)
-	run, confirm := q.conn.Run, slices.ContainsFunc(calls, func(c *pending) bool { return c.In.needsReplicas() })
-	if slices.ContainsFunc(calls, func(c *pending) bool { return c.In.renews() }) {
-		run = q.conn.CommitSurveyed // a claim that is gone may have been flushed
-	} else if confirm {
-		run = q.conn.Commit
+	growStack()
+	w := failover.Write{Script: applyScript, Calls: len(calls)}
+	w.Keys, w.Args = q.arguments(calls)
+	w.Lasting, w.Keys = len(w.Keys), q.appendValueKeys(w.Keys, calls)
+	for _, c := range calls {
+		w.Need, w.Begins = max(w.Need, c.In.need()), w.Begins || c.In.begins()
+		w.Lease = max(w.Lease, c.In.TTL)
 	}
+	w.Read = func(results []any, repeated bool) failover.Report { return q.read(calls, results, repeated) }
 	q.sweeper.noteUse()
-	sent := time.Now()
-	reply, err := run(ctx, applyScript, keys, args...)
-	if confirm {
-		q.listener.trusted.Store(err == nil && reply.Alone && !q.sharded.Load())
+	verdict, err := q.guard.Do(ctx, w)
+	if w.Need > failover.Nothing {
+		q.listener.trusted.Store(err == nil && verdict.Alone && !q.sharded.Load())
 	}
-	if reply.Cmd == nil {
+	if !verdict.Read {
 		return err
 	}
-	results, _ := reply.Slice()
-	if len(results) < len(calls) {
-		return cmp.Or(err, fmt.Errorf("redis: %d replies to %d calls", len(results), len(calls)))
-	}
-	lost, doubtful := false, false
-	if len(results) > len(calls) {
-		lost, doubtful = q.checkAbsent(reply, calls, results[len(calls):])
-	}
-	for i, c := range calls {
-		if err != nil && c.In.needsReplicas() { // a plain release has its answer even so
+	for _, c := range calls {
+		if err != nil && !c.In.counts(&c.Out) {
 			c.Err = err
-			continue
+		} else if c.Out.Grace = verdict.Grace; c.Out.Token != 0 {
+			c.Out.again = verdict.Stale && c.In.begins()
+			verdict.SetLease(&c.Out.Status, c.In.TTL)
 		}
-		if notice, ok := results[i].(string); ok && c.In.op == opRelease { // a release that let this client's next waiter in
-			q.listener.deliver(notice)
-			results[i] = int64(0)
-		}
-		if c.Out, c.Err = readAnswer(results[i]); c.Err == nil {
-			lost = q.complete(c, reply, sent, doubtful) || lost
-		}
-	}
-	if lost && err == nil {
-		q.conn.Survey(ctx, keys[0])
 	}
 	return nil
 }
 
-// checkAbsent is for buckets that the server did not have. It reports whether they
-// were lost with a live claim, and whether they may have been, so that this reply
-// must not grant.
-func (q *queues) checkAbsent(reply redisconn.Reply, calls []*pending, absent []any) (lost, doubtful bool) {
-	now := time.Now()
-	for _, c := range calls {
-		if c.In.op > opTry && slices.Contains(absent, any(q.keys[c.In.bucket])) && q.conn.Claims.Drop(c.In.ID).After(now) {
-			reply.Forgot()
-			return true, true
-		}
-	}
-	if reply.Surveyed {
-		return false, false
-	}
-	reply.Doubt() // also with no claim, or a later survey would take the new one for flushed
-	return false, true
+// growStack makes room for a request while the stack is shallow and cheap to move. A new
+// lane's goroutine would otherwise grow it twice, which adds a tenth to a lone lock's CPU time.
+//
+//go:noinline
+func growStack() {
+	var frame [4 << 10]byte
+	runtime.KeepAlive(&frame)
 }
 
-// complete notes which claims are live, and withholds the grants that must wait.
-// It reports whether a release has found a live claim missing.
-func (q *queues) complete(c *pending, reply redisconn.Reply, sent time.Time, doubtful bool) (lost bool) {
-	a, claims := &c.Out, &q.conn.Claims
-	a.missing = a.missing && !reply.Repeated
-	if a.Token == 0 {
-		if lost = (!a.again || a.found) && claims.Drop(c.In.ID).After(sent) && a.missing; lost {
-			claims.KeepBriefly(reply, c.In.ID) // until a survey has shown whether the server was flushed
+// read gives the calls their answers. After those come the keys of the buckets that
+// the server did not have.
+func (q *queues) read(calls []*pending, results []any, repeated bool) failover.Report {
+	absent := results[len(calls):]
+	report := failover.Report{Claims: make([]failover.Outcome, 0, len(calls)), KeyAbsent: len(absent) > 0}
+	for i, c := range calls {
+		c.Out, c.Err = readAnswer(results[i])
+		a, fate := &c.Out, failover.Ended
+		a.missing = a.missing && !repeated
+		switch {
+		case c.Err != nil, a.noBucket, a.replays(), a.again && !a.found:
+			continue
+		case a.Token != 0:
+			fate = failover.Live
+		case c.In.op > opTry && len(absent) > 0 && slices.Contains(absent, any(q.keys[c.In.bucket])):
+			fate = failover.Wiped
+		case a.missing, c.In.op == opRenew, c.In.op == opRenewHeld:
+			fate = failover.Missing
 		}
-		return lost
+		report.Claims = append(report.Claims, failover.Outcome{ID: c.In.ID, Key: q.keys[c.In.bucket], Fate: fate, Lease: c.In.TTL})
 	}
-	a.Lease = c.In.TTL
-	switch {
-	case c.In.Held:
-	case doubtful:
-		a.again = true
-		return false
-	case reply.Grace != nil && a.State == driver.Holding:
-		c.Err = reply.Grace
-	case reply.Grace != nil:
-		a.Ahead = ""
-	}
-	claims.Keep(reply, c.In.ID, sent.Add(c.In.TTL))
-	return false
+	return report
 }
 
 // The script's replies that are no token. Zero is for a claim that is gone, and
@@ -126,6 +111,9 @@ const (
 	replyAgain = -1 - iota
 	replyMissing
 	replyUnfinished
+	replyNoBucket
+	_ // these two begin a list: a result was found, or a mark
+	replyMarked
 )
 
 func readAnswer(result any) (answer, error) {
@@ -135,12 +123,15 @@ func readAnswer(result any) (answer, error) {
 			return answer{Status: driver.Status{State: driver.Holding, Token: result}}, nil
 		}
 		return answer{Status: driver.Status{State: driver.Gone}, again: result == replyAgain || result == replyUnfinished,
-			missing: result == replyMissing, found: result == replyUnfinished}, nil
+			missing: result == replyMissing, found: result == replyUnfinished, noBucket: result == replyNoBucket}, nil
 	case string, float64:
 		return answer{}, fmt.Errorf("%w: redis: the server does not return a script's numbers as integers, as Redis does", driver.ErrRefused)
 	case error:
 		return answer{}, redisconn.Classify(result)
 	case []any:
+		if len(result) == 3 {
+			return readFound(result), nil
+		}
 		if len(result) != 4 {
 			break
 		}

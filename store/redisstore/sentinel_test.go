@@ -52,7 +52,7 @@ func TestAMessageNeverGrantsUnderSentinel(t *testing.T) {
 	server.Nodes[1].Kill()
 	server.Nodes[2].Kill()
 	testserver.Eventually(t, "the replicas are dropped", func() bool { return !redisserver.HasReplicas(server.Nodes[0], 1) })
-	d := openDriver(t, strings.TrimSuffix(server.URL(), "?replicas=1"))
+	d := openDriver(t, strings.TrimSuffix(server.URL(), "&replicas=1"))
 	holder, next, notices := newClaim("x", long), newClaim("x", long), make(chan driver.Notice, 100)
 	next.Notify = func(n driver.Notice) { notices <- n }
 	enqueue(t, d, holder, driver.Holding)

@@ -37,8 +37,8 @@ func TestALossSeenAtTheReleaseStartsTheWaitForAll(t *testing.T) {
 func TestTheLongestGraceAmongTheClientsCounts(t *testing.T) {
 	t.Parallel()
 	server := redisserver.Start(t)
-	enqueue(t, openDriver(t, server.URL()+"?"+endless), newClaim("x", long), driver.Holding)
-	hasty := openDriver(t, server.URL()+"?failover_grace=1ms")
+	enqueue(t, openDriver(t, server.URL()+"&"+endless), newClaim("x", long), driver.Holding)
+	hasty := openDriver(t, server.URL()+"&failover_grace=1ms")
 	command(t, server.Nodes[0], "save")
 	server.Nodes[0].Restart(t)
 	time.Sleep(2 * time.Second) // the server tells its uptime in seconds
@@ -49,7 +49,7 @@ func TestAClientWithAnOldSlotMapWaitsAfterAFailover(t *testing.T) {
 	t.Parallel()
 	server := redisserver.Cluster(t)
 	names := onFirstPrimary(t, server, 2)
-	d, kept := openDriver(t, defaultURL(server)+"?"+endless), newClaim(names[0], long)
+	d, kept := openDriver(t, defaultURL(server)+"&"+endless), newClaim(names[0], long)
 	enqueue(t, d, kept, driver.Holding)
 	command(t, server.Nodes[3], "cluster", "failover")
 	awaitPromotion(t, server)
@@ -91,7 +91,7 @@ func TestARequestThatStallsThroughARestartIsNotGranted(t *testing.T) {
 	node, s := redisserver.Start(t).Nodes[0], new(stall)
 	client := redisserver.Client(t, node)
 	client.AddHook(s)
-	d := redisstore.New(client, redisstore.FailoverGrace(time.Hour))
+	d := redisstore.New(client, redisstore.FailoverGrace(time.Hour), redisstore.RestartGrace(0))
 	t.Cleanup(func() { _ = d.Close() })
 	c := newClaim("x", long)
 	enqueue(t, d, c, driver.Holding)
@@ -104,11 +104,11 @@ func TestARequestThatStallsThroughARestartIsNotGranted(t *testing.T) {
 		close(stalled)
 	}
 	for {
-		_, err := d.Enqueue(locktest.Context(t), c)
+		st, err := d.Enqueue(locktest.Context(t), c)
 		select {
 		case <-stalled:
-			if !strings.Contains(fmt.Sprint(err), "failover_grace") {
-				t.Errorf("Enqueue = %v", err)
+			if !strings.Contains(fmt.Sprint(st.Grace), "failover_grace") {
+				t.Errorf("Enqueue = %+v, %v", st, err)
 			}
 			return
 		default:
@@ -124,7 +124,7 @@ func TestAUserWhoMayOnlyReadTheRecordWaitsToo(t *testing.T) {
 	enqueue(t, openDriver(t, server.URL()), newClaim("x", long), driver.Holding)
 	command(t, node, "save")
 	node.Restart(t)
-	withheld(t, openDriver(t, addUser(t, node, "~* &* +@all -set")+"?"+endless), "y")
+	withheld(t, openDriver(t, addUser(t, node, "~* &* +@all -set")+"&"+endless), "y")
 }
 
 func TestOneOfThreeReplicasIsNotEnough(t *testing.T) {

@@ -3,86 +3,64 @@ package redisstore
 import (
 	"context"
 	"strings"
-	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/redis/go-redis/v9"
+
+	"github.com/baton/baton/internal/storekit"
 )
 
 const (
 	// A client that has fallen idle sweeps after firstSweep, and then at
 	// doubling intervals up to lastSweep while the store has claims.
 	firstSweep, lastSweep = 4 * time.Second, 2 * time.Minute
-	sweepLimit            = 2 * time.Second
+	// sweepLimit bounds a sweep, and so what Close waits for one if the server hangs.
+	sweepLimit = 2 * time.Second
 )
 
 // A sweeper removes dead clients' claims from buckets that nobody uses. A
 // bucket that is in use is swept by the calls on it.
 type sweeper struct {
-	q     *queues
-	used  atomic.Bool // since the timer was set
-	mu    sync.Mutex
-	timer *time.Timer // nil while no sweep is due
-	pause time.Duration
-	done  bool
+	q       *queues
+	used    atomic.Bool // since the last pause began
+	running atomic.Bool
 }
 
 func (s *sweeper) noteUse() {
-	if s.used.Load() || s.used.Swap(true) {
-		return
-	}
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.timer != nil {
-		s.timer.Stop()
-	}
-	s.scheduleLocked(firstSweep)
-}
-
-func (s *sweeper) scheduleLocked(pause time.Duration) {
-	if s.timer, s.pause = nil, pause; !s.done && pause <= lastSweep {
-		s.timer = time.AfterFunc(pause, s.tick)
+	if !s.used.Load() && !s.used.Swap(true) && !s.running.Swap(true) {
+		s.q.workers.Go(s.run)
 	}
 }
 
-func (s *sweeper) tick() {
-	busy := s.used.Swap(false) || s.q.conn.Claims.Any()
-	if !busy && !s.sweep() {
-		return
+func (s *sweeper) run(ctx context.Context) {
+	for pause, more := firstSweep, true; more && pause <= lastSweep && storekit.Pause(ctx, pause); {
+		if s.used.Swap(false) || s.q.guard.HasClaims() {
+			pause = firstSweep
+			continue
+		}
+		more = s.sweep(ctx)
+		pause *= 2
 	}
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	switch {
-	case s.used.Load(): // noteUse sets the timer
-	case busy:
-		s.scheduleLocked(firstSweep)
-	default:
-		s.scheduleLocked(2 * s.pause)
-	}
-}
-
-func (s *sweeper) close() {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.done = true; s.timer != nil {
-		s.timer.Stop()
+	if s.running.Store(false); s.used.Swap(false) {
+		s.noteUse()
 	}
 }
 
 // sweep goes on while it finds lapsed claims, and reports whether any claim may be left.
-func (s *sweeper) sweep() bool {
-	ctx, cancel := context.WithTimeout(context.Background(), sweepLimit)
+// When life ends it finishes its request, since go-redis would go on with that anyway.
+func (s *sweeper) sweep(life context.Context) bool {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(life), sweepLimit)
 	defer cancel()
 	var before [buckets]header
-	for again := true; again; {
+	for again := true; again && life.Err() == nil; {
 		now, err := s.q.headers(ctx)
 		if err != nil {
 			return true
 		}
 		again = false
 		for i, h := range now {
-			if h.claims > 0 && h.claims != before[i].claims {
+			if h.claims > 0 && h.claims != before[i].claims && life.Err() == nil {
 				// Any call sweeps, and no claim has this ID.
 				visit := &pending{In: call{op: opRelease, bucket: i}}
 				visit.In.ID = strings.Repeat("-", idSize)

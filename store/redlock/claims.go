@@ -3,6 +3,7 @@ package redlock
 import (
 	"context"
 	"errors"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -42,7 +43,7 @@ func (cl *claim) put(srv *server, limit time.Duration, request func(context.Cont
 	}
 	return srv.try(limit, func(ctx context.Context) ballot {
 		p.used.Store(true)
-		return ballotOf(request(ctx))
+		return newGrant(request(ctx))
 	})
 }
 
@@ -57,6 +58,15 @@ func (cl *claim) mayBeOn(srv *server) bool {
 
 func ballotOf(st driver.Status, err error) ballot {
 	return ballot{yes: st.State == driver.Holding, status: st, err: err}
+}
+
+// newGrant is ballotOf for a hold that is to begin. A server that may have forgotten
+// claims has no vote in that, and the others can make a majority without it.
+func newGrant(st driver.Status, err error) ballot {
+	if err == nil && st.Grace != nil {
+		err = st.Grace
+	}
+	return ballotOf(st, err)
 }
 
 // Enqueue implements [driver.Driver].
@@ -88,7 +98,7 @@ func (s *Store) Enqueue(ctx context.Context, c driver.Claim) (driver.Status, err
 	for _, b := range offers.yes {
 		token = max(token, b.status.Token)
 	}
-	st, err := s.confirm(ctx, (*singlekey.Driver).Confirm, c, cl, token)
+	st, err := s.confirm(ctx, extend, c, cl, token)
 	switch {
 	case err != nil:
 		return st, err
@@ -138,7 +148,7 @@ func (s *Store) Renew(ctx context.Context, c driver.Claim) (driver.Status, error
 	if cl == nil || cl.token.Load() == 0 {
 		return driver.Status{State: driver.Gone}, nil
 	}
-	st, err := s.confirm(ctx, (*singlekey.Driver).Confirm, c, cl, cl.token.Load())
+	st, err := s.confirm(ctx, extend, c, cl, cl.token.Load())
 	if err == nil && st.State == driver.Gone {
 		s.forget(c.ID)
 	}
@@ -154,7 +164,7 @@ func (s *Store) Detach(ctx context.Context, c driver.Claim) (driver.Status, erro
 	if err == nil {
 		s.forget(c.ID)
 		for _, srv := range s.servers {
-			srv.conn.Claims.Drop(c.ID)
+			srv.guard.Disown(c.ID)
 		}
 	}
 	return st, err
@@ -174,7 +184,7 @@ func (s *Store) reattach(ctx context.Context, c driver.Claim) (driver.Status, er
 // Attach implements [driver.Mover].
 func (s *Store) Attach(ctx context.Context, c driver.Claim, token int64) (driver.Status, error) {
 	cl := s.track(c.ID)
-	st, err := s.confirm(ctx, (*singlekey.Driver).Attach, c, cl, token)
+	st, err := s.confirm(ctx, attach, c, cl, token)
 	if err == nil && st.State == driver.Holding {
 		cl.token.Store(token)
 	} else if cl.token.Load() == 0 {
@@ -184,7 +194,15 @@ func (s *Store) Attach(ctx context.Context, c driver.Claim, token int64) (driver
 }
 
 // A renewal extends a claim's lease on one server.
-type renewal func(*singlekey.Driver, context.Context, driver.Claim, int64) (driver.Status, error)
+type renewal func(context.Context, *server, driver.Claim, int64) ballot
+
+func extend(ctx context.Context, srv *server, c driver.Claim, token int64) ballot {
+	return ballotOf(srv.locks.Confirm(ctx, c, token))
+}
+
+func attach(ctx context.Context, srv *server, c driver.Claim, token int64) ballot {
+	return newGrant(srv.locks.Attach(ctx, c, token))
+}
 
 // confirm extends the lease and stores the token wherever the claim is.
 //
@@ -196,9 +214,9 @@ func (s *Store) confirm(ctx context.Context, renew renewal, c driver.Claim, cl *
 	counted := make(chan struct{}) // closed once held is set
 	defer close(counted)
 	v := s.ask(func(srv *server) ballot {
-		b := srv.try(limit, func(ctx context.Context) ballot { return ballotOf(renew(srv.locks, ctx, c, token)) })
+		b := srv.try(limit, func(ctx context.Context) ballot { return renew(ctx, srv, c, token) })
 		if b.err == nil && !b.yes {
-			srv.spawn(func() {
+			srv.workers.Go(func(context.Context) {
 				if <-counted; held {
 					cl.put(srv, limit, func(ctx context.Context) (driver.Status, error) { return srv.locks.Adopt(ctx, c, token) })
 				}
@@ -206,14 +224,20 @@ func (s *Store) confirm(ctx context.Context, renew renewal, c driver.Claim, cl *
 		}
 		return b
 	})
-	v.await(ctx, v.decided)
+	v.await(ctx, func() bool { return v.decided() || v.revoked() })
 	switch held = v.carried(); {
 	case held:
 		return driver.Status{State: driver.Holding, Token: token, Lease: c.TTL}, nil
-	case v.rejected():
+	case v.rejected(), v.revoked():
 		return driver.Status{State: driver.Gone}, nil
 	}
 	return driver.Status{}, v.failure()
+}
+
+// revoked reports whether a server has the claim as released. One is enough: the
+// servers that missed the revocation must not keep its holder from being told.
+func (v *vote) revoked() bool {
+	return slices.ContainsFunc(v.no, func(b ballot) bool { return b.status.Token != 0 })
 }
 
 // Release implements [driver.Driver].
@@ -223,11 +247,15 @@ func (s *Store) Release(ctx context.Context, r driver.Release) error {
 		return v.settle(ctx, v.quorate)
 	}
 	// Only the servers that have the claim can keep the name taken.
-	err := v.settle(ctx, v.decided)
-	if err == nil && r.Strict && v.rejected() {
+	switch err := v.settle(ctx, v.decided); {
+	case err != nil:
+		return err
+	case r.Strict && v.rejected():
 		return driver.ErrGone
+	case r.After > 0 && !r.Revoke && !v.decided(): // the caller would rely on a delay that a minority keeps
+		return v.failure()
 	}
-	return err
+	return nil
 }
 
 // remove releases a claim on all servers but those known to be without it.
@@ -241,10 +269,15 @@ func (s *Store) remove(ctx context.Context, r driver.Release, without []bool) *v
 		if cl != nil && cl.mayBeOn(srv) {
 			send = srv.call
 		}
-		return send(limit, func(ctx context.Context) ballot {
+		request := func(ctx context.Context) ballot {
 			found, err := srv.locks.Remove(ctx, r)
 			return ballot{yes: found, err: err}
-		})
+		}
+		b := send(limit, request)
+		if b.unsure() && r.After == 0 { // the caller does not repeat what a majority has done
+			srv.repeat(limit, request)
+		}
+		return b
 	})
 }
 

@@ -8,6 +8,7 @@ import (
 
 	"github.com/baton/baton/driver"
 	"github.com/baton/baton/internal/storekit"
+	"github.com/baton/baton/internal/storekit/finding"
 )
 
 // rollCall asks each server who it is. One that withholds INFO has no run ID.
@@ -15,7 +16,7 @@ func (s *Store) rollCall(ctx context.Context) *vote {
 	limit := limitOf(ctx)
 	return s.ask(func(srv *server) ballot {
 		return srv.call(limit, func(ctx context.Context) ballot {
-			runID, err := srv.conn.Greet(ctx)
+			runID, err := srv.guard.Greet(ctx)
 			return ballot{yes: err == nil, runID: runID, err: err}
 		})
 	})
@@ -54,23 +55,13 @@ func (s *Store) greet(ctx context.Context) error {
 func (s *Store) Examine(ctx context.Context) []driver.Finding {
 	roll := s.rollCall(ctx)
 	_ = roll.settle(ctx, never) // the finding tells more than the error
-	findings := []driver.Finding{s.attendance(roll)}
+	findings := []driver.Finding{finding.Of("majority", s.attendance(roll))}
 
 	slices.SortFunc(roll.yes, func(a, b ballot) int { return cmp.Compare(a.server.index, b.server.index) })
-	worse := []driver.Verdict{driver.OK, driver.Unknown, driver.Risk}
 	for _, b := range roll.yes {
 		for _, f := range b.server.locks.Examine(ctx) {
-			if f.Check == "replicas" { // the other servers take their place
-				continue
-			}
-			if f.Verdict != driver.OK {
-				f.Detail = b.server.addr + ": " + f.Detail
-			}
-			switch i := slices.IndexFunc(findings, func(other driver.Finding) bool { return other.Check == f.Check }); {
-			case i < 0:
-				findings = append(findings, f)
-			case slices.Index(worse, f.Verdict) > slices.Index(worse, findings[i].Verdict):
-				findings[i] = f
+			if f.Check != "replicas" { // the other servers take their place
+				findings = finding.Merge(findings, b.server.addr, f)
 			}
 		}
 	}
@@ -78,15 +69,12 @@ func (s *Store) Examine(ctx context.Context) []driver.Finding {
 }
 
 func (s *Store) attendance(roll *vote) driver.Finding {
-	f := driver.Finding{Check: "majority", Verdict: driver.Risk}
-	f.Detail = fmt.Sprintf("%d of %d servers answer, and %d are needed", len(roll.yes), len(s.servers), s.majority())
+	count := fmt.Sprintf("%d of %d servers answer, and %d are needed", len(roll.yes), len(s.servers), s.majority())
 	switch twins := roll.twins(); {
 	case twins != "":
-		f.Detail, f.Fix = twins+", so it votes twice", "list each server once"
+		return finding.Risk(twins+", so it votes twice", "list each server once")
 	case len(roll.yes) < len(s.servers):
-		f.Detail, f.Fix = f.Detail+" ("+roll.absences()+")", "bring the others back"
-	default:
-		f.Verdict = driver.OK
+		return finding.Risk(count+" ("+roll.absences()+")", "bring the others back")
 	}
-	return f
+	return finding.OK(count)
 }

@@ -3,7 +3,6 @@ package redlock_test
 import (
 	"context"
 	"log"
-	"time"
 
 	"github.com/redis/go-redis/v9"
 
@@ -18,7 +17,7 @@ func ExampleNew() {
 	for _, addr := range []string{"h1:6379", "h2:6379", "h3:6379"} {
 		clients = append(clients, redis.NewClient(&redis.Options{Addr: addr, ContextTimeoutEnabled: true}))
 	}
-	store, err := redlock.New(clients, redlock.PlainLayout(), redlock.RestartGrace(30*time.Second))
+	store, err := redlock.New(clients, redlock.PlainLayout())
 	if err != nil {
 		log.Fatal(err)
 	}

@@ -9,7 +9,7 @@ func (s *Store) Backlog(server int) int { return int(s.servers[server].backlog.L
 // Drain waits for all requests in the background. The store makes no more.
 func (s *Store) Drain() {
 	for _, srv := range s.servers {
-		srv.drain()
+		srv.workers.Stop()
 	}
 }
 

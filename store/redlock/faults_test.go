@@ -239,3 +239,13 @@ func TestKeyOfTheWrongTypeOnAMajorityIsRefused(t *testing.T) {
 		}
 	}
 }
+
+func TestFlushedServersGiveANewClientNoSecondMajority(t *testing.T) {
+	f := start(t)
+	f.heldEverywhere()
+	f.do(0, "FLUSHALL")
+	f.do(1, "FLUSHDB")
+	if st, err := connect(t, f.servers).Enqueue(f.ctx, newClaim("job")); err == nil || !strings.Contains(err.Error(), "failover_grace") {
+		t.Errorf("Enqueue = %v, %v", st.State, err)
+	}
+}

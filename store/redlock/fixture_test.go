@@ -45,7 +45,7 @@ func connect(t *testing.T, servers *testserver.Store, opts ...redlock.Option) *f
 		clients, f.redis = append(clients, client), append(f.redis, redisserver.Client(t, node))
 	}
 	var err error
-	f.Store, err = redlock.New(clients, append(opts, redlock.PlainLayout())...)
+	f.Store, err = redlock.New(clients, append([]redlock.Option{redlock.PlainLayout(), redlock.RestartGrace(0)}, opts...)...)
 	f.must(err)
 	t.Cleanup(func() { f.must(f.Close()) })
 	return f

@@ -6,8 +6,8 @@
 // so locking goes on while the rest are down or hang. Locks are exclusive, and
 // waiters are not served in order: they try again after a random pause.
 //
-// A server that restarts without its data can help a client that never saw it
-// before to a second majority. Use appendfsync always, or set [RestartGrace].
+// A server that has just started may have forgotten claims, so it helps to grant
+// nothing for 10 s, unless it has appendfsync always. See [RestartGrace].
 package redlock
 
 import (
@@ -22,8 +22,10 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/baton/baton/driver"
+	"github.com/baton/baton/internal/redis/failover"
 	"github.com/baton/baton/internal/redis/redisconn"
 	"github.com/baton/baton/internal/redis/singlekey"
+	"github.com/baton/baton/internal/storekit"
 )
 
 var errClosed = errors.New("the store is closed")
@@ -39,10 +41,8 @@ type Store struct {
 }
 
 type settings struct {
-	layout        singlekey.Layout
-	prefix        string
-	grace         time.Duration
-	failoverGrace time.Duration
+	layout singlekey.Layout
+	each   redisconn.Settings
 }
 
 // An Option changes how a Store uses its servers. All clients of the same locks
@@ -55,41 +55,39 @@ func PlainLayout() Option { return func(s *settings) { s.layout = singlekey.Plai
 
 // Prefix begins every key with p, as for a user who is limited to some keys. In a
 // URL it is prefix.
-func Prefix(p string) Option { return func(s *settings) { s.prefix = p } }
+func Prefix(p string) Option { return func(s *settings) { s.each.Prefix = p } }
 
 // RestartGrace keeps a server from helping to grant a lock until it has been up for
-// d, by when the claims that it may have forgotten have lapsed. Set d to the
-// longest TTL that any client uses. In a URL it is restart_grace.
-func RestartGrace(d time.Duration) Option { return func(s *settings) { s.grace = d } }
+// d. Without it, a server that is not known to have appendfsync always must be up for
+// the [FailoverGrace]. 0 turns that off, as for servers that a test has started. In a
+// URL it is restart_grace.
+func RestartGrace(d time.Duration) Option {
+	return func(s *settings) { s.each.RestartGrace, s.each.HasRestartGrace = d, true }
+}
 
 // FailoverGrace is how long a server that is seen to have lost its data does not
 // help to grant a lock. It covers TTLs up to d. The default is 10 s, and 0 turns
 // it off. In a URL it is failover_grace.
-func FailoverGrace(d time.Duration) Option { return func(s *settings) { s.failoverGrace = d } }
+func FailoverGrace(d time.Duration) Option { return func(s *settings) { s.each.FailoverGrace = d } }
 
 // New returns a store on these clients, one for each server, and never closes
 // them. It needs an odd number of different servers, three at least.
 func New(clients []*redis.Client, opts ...Option) (*Store, error) {
-	set := settings{layout: singlekey.Private, failoverGrace: redisconn.DefaultGrace}
+	set := settings{layout: singlekey.Private, each: redisconn.Settings{FailoverGrace: storekit.DefaultGrace}}
 	for _, opt := range opts {
 		opt(&set)
 	}
-	if set.grace < 0 {
-		return nil, fmt.Errorf("%w option RestartGrace(%v): it is negative", driver.ErrInvalid, set.grace)
-	}
-	if set.failoverGrace < 0 {
-		return nil, fmt.Errorf("%w option FailoverGrace(%v): it is negative", driver.ErrInvalid, set.failoverGrace)
-	}
-	each := redisconn.Settings{Prefix: set.prefix, RestartGrace: set.grace, FailoverGrace: set.failoverGrace}
-	if err := cmp.Or(each.Check(), checkServers(clients)); err != nil {
+	if err := cmp.Or(set.each.Check(), checkServers(clients)); err != nil {
 		return nil, err
 	}
 	alive, stop := context.WithCancel(context.Background())
 	s := &Store{stop: stop, claims: map[string]*claim{}}
 	for i, client := range clients {
-		conn := redisconn.New(client, each)
+		conn := redisconn.New(client, set.each)
+		guard := failover.New(conn)
 		s.servers = append(s.servers, &server{
-			index: i, addr: client.Options().Addr, conn: conn, locks: singlekey.New(conn, set.layout), alive: alive,
+			index: i, addr: client.Options().Addr, guard: guard, locks: singlekey.New(conn, guard, set.layout), alive: alive,
+			workers: storekit.NewWorkers(),
 		})
 	}
 	return s, nil
@@ -125,12 +123,15 @@ func (s *Store) Close() error {
 	flush := s.newVote()
 	for _, srv := range s.servers {
 		go func() {
-			srv.drain() // each request has a deadline, and ends sooner if its client is closed
+			srv.workers.Stop() // each request has a deadline, and ends sooner if its client is closed
 			flush.ballots <- ballot{server: srv}
 		}()
 	}
 	flush.linger(context.Background(), never)
 	s.stop()
+	for _, srv := range s.servers {
+		srv.guard.Close()
+	}
 	err := closeAll(s.owned)
 	if len(s.owned) > 0 {
 		flush.await(context.Background(), never)

@@ -3,12 +3,12 @@ package redlock
 import (
 	"context"
 	"errors"
-	"sync"
 	"sync/atomic"
 	"time"
 
-	"github.com/baton/baton/internal/redis/redisconn"
+	"github.com/baton/baton/internal/redis/failover"
 	"github.com/baton/baton/internal/redis/singlekey"
+	"github.com/baton/baton/internal/storekit"
 )
 
 const (
@@ -18,6 +18,7 @@ const (
 	// answering. The others let callers go on at full speed, so without a
 	// limit the backlog would grow just as fast.
 	maxBacklog = 256
+	maxRepeats = 64 // likewise, for those that have failed
 )
 
 var errBacklog = errors.New("it has stopped answering")
@@ -26,36 +27,17 @@ var errBacklog = errors.New("it has stopped answering")
 type server struct {
 	index int
 	addr  string
-	conn  *redisconn.Conn
+	guard *failover.Guard
 	locks *singlekey.Driver
 	alive context.Context // ends when the Store is closed
 
-	mu      sync.Mutex
-	closed  bool
-	running sync.WaitGroup
+	// workers run the requests. These use alive, so they can finish while Close waits.
+	workers *storekit.Workers
 
-	silent  atomic.Bool // it did not answer within stragglerWait, and has not answered since
-	backlog atomic.Int64
+	silent           atomic.Bool // it did not answer within stragglerWait, and has not answered since
+	backlog, repeats atomic.Int64
 	// unheard is when the first request since the latest answer began.
 	unheard atomic.Pointer[time.Time]
-}
-
-// spawn runs f in the background, unless drain has been called.
-func (srv *server) spawn(f func()) bool {
-	srv.mu.Lock()
-	defer srv.mu.Unlock()
-	if !srv.closed {
-		srv.running.Go(f)
-	}
-	return !srv.closed
-}
-
-// drain waits for all that spawn has started.
-func (srv *server) drain() {
-	srv.mu.Lock()
-	srv.closed = true
-	srv.mu.Unlock()
-	srv.running.Wait()
 }
 
 // limitOf returns the time that ctx allows. Requests take over only that, since
@@ -79,6 +61,19 @@ func (srv *server) try(limit time.Duration, request func(context.Context) ballot
 		return ballot{err: errBacklog}
 	}
 	return srv.call(limit, request)
+}
+
+// repeat tries a request again in the background for so long, and once more at Close.
+func (srv *server) repeat(limit time.Duration, request func(context.Context) ballot) {
+	srv.workers.Go(func(life context.Context) {
+		defer srv.repeats.Add(-1)
+		ctx, cancel := context.WithTimeout(life, limit)
+		defer cancel()
+		for n, more := 0, srv.repeats.Add(1) <= maxRepeats; more; n++ {
+			more = storekit.Pause(ctx, storekit.Backoff(n, 10*time.Millisecond, time.Second))
+			more = srv.try(limit, request).unsure() && more
+		}
+	})
 }
 
 // call makes one request.

@@ -25,10 +25,12 @@ func open(ctx context.Context, u *url.URL) (_ driver.Driver, err error) {
 	}()
 	for host := range strings.SplitSeq(u.Host, ",") {
 		var options *redis.Options
-		if options, opts, err = parse(*u, host); err != nil {
+		if options, opts, err = parse(ctx, *u, host); err != nil {
 			return nil, err
 		}
-		clients = append(clients, redis.NewClient(options))
+		client := redis.NewClient(options)
+		redisconn.ReportNoRoom(client)
+		clients = append(clients, client)
 	}
 	s, err := New(clients, opts...)
 	if err != nil {
@@ -43,26 +45,24 @@ func open(ctx context.Context, u *url.URL) (_ driver.Driver, err error) {
 }
 
 // parse reads the URL for one of its hosts.
-func parse(u url.URL, host string) (*redis.Options, []Option, error) {
+func parse(ctx context.Context, u url.URL, host string) (*redis.Options, []Option, error) {
 	u.Scheme, u.Host = "redis", host
 	target, err := redisconn.ParseURL(&u, "layout", "prefix")
 	if err != nil {
 		return nil, nil, err
 	}
-	opts := []Option{RestartGrace(target.RestartGrace), FailoverGrace(target.FailoverGrace), Prefix(target.Params["prefix"])}
-	for name, value := range target.Params {
-		problem := ""
-		switch {
-		case name == "replicas":
-			problem = "Redlock takes no replicas parameter: its servers are independent"
-		case name == "layout" && !strings.EqualFold(value, "plain"):
-			problem = fmt.Sprintf("layout=%q: Redlock has layout=plain, or else its own", value)
-		case name == "layout":
-			opts = append(opts, PlainLayout())
-		}
-		if problem != "" {
-			return nil, nil, fmt.Errorf("%w store URL: %s", driver.ErrInvalid, problem)
-		}
+	opts := []Option{FailoverGrace(target.FailoverGrace), Prefix(target.Prefix)}
+	if target.HasRestartGrace {
+		opts = append(opts, RestartGrace(target.RestartGrace))
 	}
+	switch layout, given := target.Params["layout"]; {
+	case target.Params.Has("replicas"):
+		return nil, nil, fmt.Errorf("%w store URL: Redlock takes no replicas parameter: its servers are independent", driver.ErrInvalid)
+	case strings.EqualFold(layout, "plain"):
+		opts = append(opts, PlainLayout())
+	case given:
+		return nil, nil, fmt.Errorf("%w store URL: layout=%q: Redlock has layout=plain, or else its own", driver.ErrInvalid, layout)
+	}
+	target.AskForPasswords(ctx)
 	return target.Options.Simple(), opts, nil
 }

@@ -19,11 +19,11 @@ func TestBadURLSaysWhatIsWrong(t *testing.T) {
 	a, b, c, d := testserver.Addr(t), testserver.Addr(t), testserver.Addr(t), testserver.Addr(t)
 	three := a + "," + b + "," + c
 	for rest, want := range map[string]string{
-		"":                            "needs a host",
+		"":                            "a host is missing",
 		a:                             "odd number",
 		a + "," + b:                   "odd number",
 		three + "," + d:               "odd number",
-		a + ",," + b:                  "needs a host",
+		a + ",," + b:                  "a host is missing",
 		a + "," + b + "," + a:         "twice",
 		three + "/one":                "database number",
 		three + "?layout=timestamp":   "layout=plain",
@@ -55,8 +55,8 @@ func TestURLChoosesPasswordDatabaseAndLayout(t *testing.T) {
 	}
 	client := redis.NewClient(&redis.Options{Addr: servers.Addrs[0], Password: "right", DB: 2})
 	defer func() { _ = client.Close() }()
-	for query, key := range map[string]string{"": "baton:redlock:job", "?Layout=+PLAIN": "job"} {
-		d, err := driver.Open(t.Context(), "redlock://:right@"+hosts+"/2"+query)
+	for query, key := range map[string]string{"": "baton:redlock:job", "&Layout=+PLAIN": "job"} {
+		d, err := driver.Open(t.Context(), "redlock://:right@"+hosts+"/2?restart_grace=0"+query)
 		if err != nil {
 			t.Fatal(err)
 		}

@@ -52,7 +52,7 @@ func (s *Store) ask(request func(*server) ballot) *vote {
 			b.server = srv
 			v.ballots <- b
 		}
-		if !srv.spawn(func() { answer(request(srv)) }) {
+		if !srv.workers.Go(func(context.Context) { answer(request(srv)) }) {
 			answer(ballot{err: errClosed})
 		}
 	}
@@ -148,7 +148,12 @@ func (v *vote) failure() error {
 	if refusals := v.refusals(); len(refusals) >= v.majority {
 		return refusals[0].blame()
 	}
-	return fmt.Errorf("no majority of the Redlock servers agrees (%s)", v.absences())
+	err := fmt.Errorf("no majority of the Redlock servers agrees (%s)", v.absences())
+	away := slices.DeleteFunc(slices.Clone(v.failed), func(b ballot) bool { return storekit.IsNotNow(b.err) })
+	if len(away) < len(v.failed) && len(away) < v.majority { // those that are up would make a majority
+		return &driver.NotNow{Err: err}
+	}
+	return err
 }
 
 // absences says why servers have not voted.
@@ -163,5 +168,7 @@ func (v *vote) absences() string {
 	slices.Sort(reasons)
 	return strings.Join(reasons, "; ")
 }
+
+func (b ballot) unsure() bool { return b.err != nil && !storekit.IsFinal(b.err) }
 
 func (b ballot) blame() error { return fmt.Errorf("%w (at %s)", b.err, b.server.addr) }

@@ -2,6 +2,7 @@ package s3store
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"strings"
 
@@ -10,28 +11,36 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/s3/types"
 
 	"github.com/baton/baton/driver"
+	"github.com/baton/baton/internal/storekit/finding"
 )
 
 // Examine implements [driver.Examiner].
 func (s *Store) Examine(ctx context.Context) []driver.Finding {
-	conditions := driver.Finding{Check: "conditional writes", Verdict: driver.OK, Detail: "the server honours them"}
-	if err := s.objects.probe(ctx); err != nil {
-		conditions = unknown(conditions, err)
+	return []driver.Finding{
+		finding.Of("conditional writes", s.objects.examineConditions(ctx)),
+		finding.Of("lifecycle", s.objects.examineLifecycle(ctx)), finding.Of("versioning", s.objects.examineVersioning(ctx)),
+		s.ExamineClock(ctx),
 	}
-	return []driver.Finding{conditions, s.objects.examineLifecycle(ctx), s.objects.examineVersioning(ctx)}
 }
 
-func unknown(f driver.Finding, err error) driver.Finding {
-	return driver.Finding{Check: f.Check, Verdict: driver.Unknown, Detail: err.Error()}
+func (o *objects) examineConditions(ctx context.Context) driver.Finding {
+	err := o.mustAccept(ctx)
+	switch {
+	case err == nil:
+		return finding.OK("the server honours them")
+	case errors.Is(err, driver.ErrRefused) && code(err) == "":
+		return finding.Risk(err.Error(), "upgrade the server, or use another store")
+	}
+	return finding.Unknown(err.Error())
 }
 
 func (o *objects) examineLifecycle(ctx context.Context) driver.Finding {
-	f := driver.Finding{Check: "lifecycle", Verdict: driver.OK, Detail: "no rule deletes the locks' objects"}
+	f := finding.OK("no rule deletes the locks' objects")
 	out, err := o.client.GetBucketLifecycleConfiguration(ctx, &s3.GetBucketLifecycleConfigurationInput{Bucket: &o.bucket}, once)
 	if code(err) == "NoSuchLifecycleConfiguration" {
 		return f
 	} else if err != nil {
-		return unknown(f, err)
+		return finding.Unknown(err.Error())
 	}
 	locks := o.prefix + "lock-"
 	for _, rule := range out.Rules {
@@ -43,22 +52,20 @@ func (o *objects) examineLifecycle(ctx context.Context) driver.Finding {
 		}
 		expires := rule.Expiration != nil && (rule.Expiration.Days != nil || rule.Expiration.Date != nil)
 		if rule.Status == types.ExpirationStatusEnabled && expires && (strings.HasPrefix(locks, prefix) || strings.HasPrefix(prefix, locks)) {
-			f.Verdict, f.Fix = driver.Risk, fmt.Sprintf("let the rule spare keys that begin with %q", locks)
-			f.Detail = fmt.Sprintf("rule %q deletes the locks' objects, which can give two holders or an old token", aws.ToString(rule.ID))
+			f = finding.Risk(fmt.Sprintf("rule %q deletes the locks' objects, which can give two holders or an old token", aws.ToString(rule.ID)),
+				fmt.Sprintf("let the rule spare keys that begin with %q", locks))
 		}
 	}
 	return f
 }
 
 func (o *objects) examineVersioning(ctx context.Context) driver.Finding {
-	f := driver.Finding{Check: "versioning", Verdict: driver.OK, Detail: "off"}
 	out, err := o.client.GetBucketVersioning(ctx, &s3.GetBucketVersioningInput{Bucket: &o.bucket}, once)
 	if err != nil {
-		return unknown(f, err)
+		return finding.Unknown(err.Error())
 	}
 	if out.Status == types.BucketVersioningStatusEnabled {
-		f.Verdict, f.Detail = driver.Risk, "on, so every renewal leaves a version behind"
-		f.Fix = "use a bucket without versioning, or expire noncurrent versions"
+		return finding.Risk("on, so every renewal leaves a version behind", "use a bucket without versioning, or expire noncurrent versions")
 	}
-	return f
+	return finding.OK("off")
 }

@@ -3,11 +3,9 @@ package s3store
 import (
 	"bytes"
 	"context"
-	"crypto/tls"
-	"errors"
-	"fmt"
 	"io"
 	"net/http"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"time"
@@ -15,24 +13,25 @@ import (
 	"github.com/aws/aws-sdk-go-v2/aws"
 	awsmiddleware "github.com/aws/aws-sdk-go-v2/aws/middleware"
 	"github.com/aws/aws-sdk-go-v2/service/s3"
-	"github.com/aws/smithy-go"
+	"github.com/aws/aws-sdk-go-v2/service/s3/types"
 	"github.com/aws/smithy-go/logging"
 	"github.com/aws/smithy-go/middleware"
 	smithyhttp "github.com/aws/smithy-go/transport/http"
 
-	"github.com/baton/baton/driver"
 	"github.com/baton/baton/driver/cas"
 )
-
-// probeKey is the object on which conditional writes are tried.
-const probeKey = "probe"
 
 // objects is the [cas.Backend] of one folder. It is no Deleter: some servers
 // ignore the condition of a delete, or let a late write create a missing object.
 type objects struct {
 	client         *s3.Client
 	bucket, prefix string
-	probed         atomic.Bool
+	encryption     types.ServerSideEncryption
+	kmsKey         *string
+
+	conditions   conditions
+	login        login
+	listsFolders atomic.Bool // the server lists only prefixes that end in a slash
 }
 
 // once turns the SDK's retries off: a write sent twice would conflict with itself.
@@ -57,27 +56,26 @@ func hangUpAfterConflict(o *s3.Options) {
 
 func (o *objects) Load(ctx context.Context, key string) (cas.Record, cas.Clock, error) {
 	out, err := o.client.GetObject(ctx, &s3.GetObjectInput{Bucket: &o.bucket, Key: new(o.prefix + key)}, once)
-	if failed, ok := errors.AsType[*smithyhttp.ResponseError](err); ok && code(err) == "NoSuchKey" {
-		date, _ := http.ParseTime(failed.Response.Header.Get("Date")) // package cas reports a missing one
-		return cas.Record{}, cas.Clock{Time: date, Precision: time.Second}, nil
+	if err != nil && code(err) != "NoSuchKey" {
+		return cas.Record{}, cas.Clock{}, o.classify(err)
 	}
+	o.login.noteAccepted()
 	if err != nil {
-		return cas.Record{}, cas.Clock{}, classify(err)
+		date, _ := http.ParseTime(response(err).Header.Get("Date")) // package cas reports a missing one
+		return cas.Record{}, cas.Clock{Time: date, Precision: time.Second}, nil
 	}
 	defer func() { _ = out.Body.Close() }()
 	body, err := io.ReadAll(out.Body)
-	return cas.Record{Version: aws.ToString(out.ETag), Body: body}, clock(out.ResultMetadata), err
+	now := clock(out.ResultMetadata)
+	now.Written = aws.ToTime(out.LastModified)
+	return cas.Record{Version: aws.ToString(out.ETag), Body: body}, now, err
 }
 
-func (o *objects) Swap(ctx context.Context, w cas.Write) (string, cas.Clock, error) {
-	if err := o.probe(ctx); err != nil {
-		return "", cas.Clock{}, err
+func (o *objects) put(ctx context.Context, w cas.Write) (version string, now cas.Clock, _ error) {
+	in := &s3.PutObjectInput{
+		Bucket: &o.bucket, Key: new(o.prefix + w.Key), Body: bytes.NewReader(w.Body), ContentType: new("application/json"),
+		ServerSideEncryption: o.encryption, SSEKMSKeyId: o.kmsKey,
 	}
-	return o.put(ctx, w)
-}
-
-func (o *objects) put(ctx context.Context, w cas.Write) (string, cas.Clock, error) {
-	in := &s3.PutObjectInput{Bucket: &o.bucket, Key: new(o.prefix + w.Key), Body: bytes.NewReader(w.Body), ContentType: new("application/json")}
 	if w.Version == "" {
 		in.IfNoneMatch = new("*")
 	} else {
@@ -85,48 +83,42 @@ func (o *objects) put(ctx context.Context, w cas.Write) (string, cas.Clock, erro
 	}
 	out, err := o.client.PutObject(ctx, in, once, hangUpAfterConflict)
 	switch {
-	case status(err) == http.StatusPreconditionFailed, code(err) == "ConditionalRequestConflict", code(err) == "NoSuchKey":
-		return "", cas.Clock{}, cas.ErrConflict
-	case err != nil:
-		return "", cas.Clock{}, classify(err)
-	}
-	return aws.ToString(out.ETag), clock(out.ResultMetadata), nil
-}
-
-// probe makes sure, once, that the server refuses writes whose conditions fail.
-func (o *objects) probe(ctx context.Context) error {
-	if o.probed.Load() {
-		return nil
-	}
-	try := func(version string) error {
-		_, _, err := o.put(ctx, cas.Write{Key: probeKey, Version: version, Body: []byte("{}")})
-		return err
-	}
-	err := try("")
-	if err == nil { // the first use of this folder
-		err = try("")
-	}
-	condition := "If-None-Match"
-	if errors.Is(err, cas.ErrConflict) {
-		condition, err = "If-Match", try(`"00000000000000000000000000000000"`)
-	}
-	switch {
 	case err == nil:
-		return fmt.Errorf("%w: the server ignores %s on a write, so two clients could both take a lock; use another store", driver.ErrRefused, condition)
-	case !errors.Is(err, cas.ErrConflict):
-		return err
+		version, now = aws.ToString(out.ETag), clock(out.ResultMetadata)
+	case response(err).StatusCode == http.StatusPreconditionFailed:
+		err = errPrecondition
+	case code(err) == "ConditionalRequestConflict", code(err) == "NoSuchKey":
+		err = cas.ErrConflict
+	default:
+		return "", now, o.classify(err)
 	}
-	o.probed.Store(true)
-	return nil
+	o.login.noteAccepted()
+	return version, now, err
 }
 
-func (o *objects) List(ctx context.Context, prefix string) (records []cas.Record, now cas.Clock, _ error) {
+// List reads the whole folder from a server that takes no other prefix, as AWS's directory buckets do.
+func (o *objects) List(ctx context.Context, prefix string) ([]cas.Record, cas.Clock, error) {
+	if !o.listsFolders.Load() {
+		records, now, err := o.list(ctx, prefix)
+		if code(err) != "InvalidRequest" && code(err) != "InvalidArgument" {
+			return records, now, err
+		}
+	}
+	records, now, err := o.list(ctx, "")
+	if err == nil {
+		o.listsFolders.Store(true)
+	}
+	return slices.DeleteFunc(records, func(r cas.Record) bool { return !strings.HasPrefix(r.Key, prefix) }), now, err
+}
+
+func (o *objects) list(ctx context.Context, prefix string) (records []cas.Record, now cas.Clock, _ error) {
 	pages := s3.NewListObjectsV2Paginator(o.client, &s3.ListObjectsV2Input{Bucket: &o.bucket, Prefix: new(o.prefix + prefix), Delimiter: new("/")})
 	for pages.HasMorePages() {
 		page, err := pages.NextPage(ctx, once)
 		if err != nil {
-			return nil, now, classify(err)
+			return nil, now, o.classify(err)
 		}
+		o.login.noteAccepted()
 		for _, object := range page.Contents {
 			records = append(records, cas.Record{Key: strings.TrimPrefix(aws.ToString(object.Key), o.prefix), Size: int(aws.ToInt64(object.Size))})
 		}
@@ -138,38 +130,4 @@ func (o *objects) List(ctx context.Context, prefix string) (records []cas.Record
 func clock(answer middleware.Metadata) cas.Clock {
 	date, _ := awsmiddleware.GetServerTime(answer) // package cas reports a missing one
 	return cas.Clock{Time: date, Precision: time.Second}
-}
-
-func code(err error) string {
-	if failed, ok := errors.AsType[smithy.APIError](err); ok {
-		return failed.ErrorCode()
-	}
-	return ""
-}
-
-func status(err error) int {
-	if failed, ok := errors.AsType[*smithyhttp.ResponseError](err); ok {
-		return failed.HTTPStatusCode()
-	}
-	return 0
-}
-
-// classify says which failures need a person.
-func classify(err error) error {
-	var advice string
-	switch code(err) {
-	case "AccessDenied":
-		advice = "; baton needs s3:GetObject and s3:PutObject under its prefix, and s3:ListBucket"
-	case "PermanentRedirect", "AuthorizationHeaderMalformed", "IllegalLocationConstraintException":
-		advice = "; name the bucket's region with ?region="
-	case "NotImplemented":
-		advice = "; baton needs conditional writes"
-	case "NoSuchBucket", "InvalidBucketName", "InvalidAccessKeyId", "SignatureDoesNotMatch", "RequestTimeTooSkewed",
-		"InvalidToken", "InvalidRequest", "InvalidArgument", "KeyTooLongError", "AllAccessDisabled":
-	default:
-		if _, bad := errors.AsType[*tls.CertificateVerificationError](err); !bad {
-			return err
-		}
-	}
-	return fmt.Errorf("%w: %w%s", driver.ErrRefused, err, advice)
 }

@@ -13,9 +13,11 @@ import (
 	awshttp "github.com/aws/aws-sdk-go-v2/aws/transport/http"
 	"github.com/aws/aws-sdk-go-v2/config"
 	"github.com/aws/aws-sdk-go-v2/service/s3"
+	"github.com/aws/aws-sdk-go-v2/service/s3/types"
 	"github.com/aws/smithy-go/logging"
 
 	"github.com/baton/baton/driver"
+	"github.com/baton/baton/internal/storekit"
 	"github.com/baton/baton/internal/storekit/address"
 	"github.com/baton/baton/internal/storekit/httpconn"
 )
@@ -24,6 +26,10 @@ func init() { driver.Register("s3", open) }
 
 func open(ctx context.Context, u *url.URL) (driver.Driver, error) {
 	params, err := parse(u)
+	if err != nil {
+		return nil, fmt.Errorf("%w s3 URL: %w", driver.ErrInvalid, err)
+	}
+	encryption, kmsKey, err := readEncryption(params)
 	if err != nil {
 		return nil, fmt.Errorf("%w s3 URL: %w", driver.ErrInvalid, err)
 	}
@@ -56,8 +62,15 @@ func open(ctx context.Context, u *url.URL) (driver.Driver, error) {
 		}
 	})
 	s := New(client, u.Host, u.Path)
+	s.objects.encryption, s.objects.kmsKey = encryption, kmsKey
 	s.closeConnections = transport.CloseIdleConnections
-	if err := s.objects.probe(ctx); err != nil {
+	if err = s.objects.probe(ctx); err == nil {
+		// Otherwise the first renewal finds out how the server matches, in four requests.
+		if refusal := s.objects.rewriteProbe(ctx); storekit.IsFinal(refusal) {
+			err = refusal
+		}
+	}
+	if err != nil {
 		_ = s.Close()
 		return nil, fmt.Errorf("bucket %q: %w", u.Host, err)
 	}
@@ -68,7 +81,7 @@ func parse(u *url.URL) (params address.Params, err error) {
 	if u.Host == "" || u.User != nil || u.Port() != "" {
 		return nil, errors.New("write it as s3://BUCKET/PREFIX; keys go in the environment, and a server in ?endpoint=")
 	}
-	syntax := address.Syntax{Known: append([]string{"region", "endpoint"}, address.TLSFileParams...)}
+	syntax := address.Syntax{Known: append([]string{"region", "endpoint", "sse", "sse_kms_key_id"}, address.TLSFileParams...)}
 	if params, err = syntax.ReadURL(u); err != nil {
 		return nil, err
 	}
@@ -80,4 +93,22 @@ func parse(u *url.URL) (params address.Params, err error) {
 		err = errors.New("the tls_ parameters need an https endpoint")
 	}
 	return params, err
+}
+
+func readEncryption(params address.Params) (_ types.ServerSideEncryption, kmsKey *string, _ error) {
+	kind := strings.ToLower(params["sse"])
+	if params.Has("sse_kms_key_id") {
+		kmsKey = new(params["sse_kms_key_id"])
+	}
+	switch {
+	case kind == "aws:kms", kind == "aws:kms:dsse":
+		return types.ServerSideEncryption(kind), kmsKey, nil
+	case kmsKey != nil:
+		return "", nil, errors.New("sse_kms_key_id needs sse=aws:kms")
+	case kind == "aes256":
+		return types.ServerSideEncryptionAes256, nil, nil
+	case kind != "":
+		return "", nil, fmt.Errorf("parameter sse is %q, not AES256, aws:kms or aws:kms:dsse", params["sse"])
+	}
+	return "", nil, nil
 }

@@ -33,7 +33,7 @@ func New(client *s3.Client, bucket, prefix string) *Store {
 		prefix += "/"
 	}
 	o := &objects{client: client, bucket: bucket, prefix: prefix}
-	return &Store{shared: cas.New(o, cas.Config{}), objects: o}
+	return &Store{shared: cas.New(o, cas.Config{CheckClock: true}), objects: o}
 }
 
 // Close implements [driver.Driver].

@@ -18,6 +18,7 @@ import (
 	"github.com/baton/baton"
 	"github.com/baton/baton/driver"
 	"github.com/baton/baton/driver/drivertest"
+	"github.com/baton/baton/internal/testing/frontend"
 	"github.com/baton/baton/internal/testing/locktest"
 	"github.com/baton/baton/internal/testing/s3server"
 	"github.com/baton/baton/internal/testing/testserver"
@@ -49,10 +50,22 @@ func TestOneServer(t *testing.T) {
 			wantRefusal(t, strings.Replace(server.URL(), s3server.Bucket, "missing", 1), `bucket "missing"`)
 		},
 		"AServerThatIgnoresAConditionIsRefused": ignoredConditionIsRefused,
+		"AProxysDateEndsNoLease":                proxysDateEndsNoLease,
 		"ConflictsFailNoOtherRequest":           conflictsFailNoOtherRequest,
 		"ALockTakesThreeRequests":               lockTakesThreeRequests,
 		"FourThousandClaimsFitAndNotMany":       fourThousandClaimsFit,
 		"ExamineFindsRulesAndVersions":          examineFindsRulesAndVersions,
+
+		"ETagsMayMatchOnlyWithoutQuotes":     etagsWithoutQuotes,
+		"ABrokenIfMatchIsFound":              brokenIfMatchIsFound,
+		"ThrottlingAtTheStartIsWaitedOut":    throttlingAtTheStart,
+		"AStartingMinIOIsAskedAgainSoon":     startingMinIOIsAskedAgainSoon,
+		"OneWriteASecondIsEnough":            oneWriteASecond,
+		"APassingRejectionIsWaitedOut":       passingRejection,
+		"RejectedCredentialsAreFetchedAgain": rejectedCredentialsAreFetchedAgain,
+		"AMissingRightIsRefusedAtOnce":       missingRightIsRefusedAtOnce,
+		"APolicyMayDemandEncryption":         policyDemandsEncryption,
+		"ADirectoryBucketIsListed":           directoryBucket,
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
@@ -89,6 +102,10 @@ func ignoredConditionIsRefused(t *testing.T, server *testserver.Store) {
 			t.Errorf("without %s: %v", header, err)
 		}
 	}
+}
+
+func proxysDateEndsNoLease(t *testing.T, server *testserver.Store) {
+	frontend.Run(t, server.URL(), proxyTo(server), func(url string) string { return server.URLFor([]string{strings.TrimPrefix(url, "http://")}) })
 }
 
 func lockTakesThreeRequests(t *testing.T, server *testserver.Store) {
@@ -170,25 +187,27 @@ func examineFindsRulesAndVersions(t *testing.T, server *testserver.Store) {
 		})
 		locktest.Must(t, err)
 	}
-	expect("ok ok ok")
+	expect("ok ok ok ok")
 	expire("baton/response-")
-	expect("ok ok ok")
+	expect("ok ok ok ok")
 	expire("baton/")
 	_, err = client.PutBucketVersioning(t.Context(), &s3.PutBucketVersioningInput{
 		Bucket: bucket, VersioningConfiguration: &types.VersioningConfiguration{Status: types.BucketVersioningStatusEnabled},
 	})
 	locktest.Must(t, err)
-	expect("ok risk risk")
+	expect("ok risk risk ok")
 }
 
 func TestBadURLsNameTheirCause(t *testing.T) {
 	endpoint := "endpoint=http://" + testserver.Addr(t)
 	for url, cause := range map[string]string{
-		"s3:///prefix?" + endpoint:            "s3://BUCKET/PREFIX",
-		"s3://key:secret@bucket?" + endpoint:  "keys go in the environment",
-		"s3://127.0.0.1:1/bucket?" + endpoint: "?endpoint=",
-		"s3://bucket?zone=a&" + endpoint:      `unknown parameter "zone"`,
-		"s3://bucket?endpoint=127.0.0.1:1":    "https://host:port",
+		"s3:///prefix?" + endpoint:                 "s3://BUCKET/PREFIX",
+		"s3://key:secret@bucket?" + endpoint:       "keys go in the environment",
+		"s3://127.0.0.1:1/bucket?" + endpoint:      "?endpoint=",
+		"s3://bucket?zone=a&" + endpoint:           `unknown parameter "zone"`,
+		"s3://bucket?endpoint=127.0.0.1:1":         "https://host:port",
+		"s3://bucket?sse=yes&" + endpoint:          "AES256",
+		"s3://bucket?sse_kms_key_id=k&" + endpoint: "sse=aws:kms",
 	} {
 		_, err := baton.Open(t.Context(), url)
 		if !errors.Is(err, baton.ErrInvalid) || !strings.Contains(err.Error(), cause) || strings.Contains(err.Error(), "secret") {

@@ -2,12 +2,13 @@ package sqlitestore
 
 import (
 	"context"
-	"database/sql"
 	sqldriver "database/sql/driver"
 	_ "embed"
 	"errors"
 	"fmt"
+	"net/url"
 	"strings"
+	"sync"
 
 	"modernc.org/sqlite"
 	sqlite3 "modernc.org/sqlite/lib"
@@ -28,8 +29,10 @@ var dialect = sqlstore.Dialect{
 	Now: now, Replicated: "0", Parameter: "?",
 	Bytes: sqlstore.Literal{Open: "x'", Close: "'"}, Text: sqlstore.Literal{Open: "'", Close: "'"},
 	Update: "UPDATE baton_claims", Delete: "DELETE FROM baton_claims", Returning: true,
-	KeepExisting:  "ON CONFLICT DO NOTHING",
-	RenewExisting: "ON CONFLICT (name, id) DO UPDATE SET expires = excluded.expires WHERE released = 0 AND expires >= " + now,
+	DeleteResponses: "DELETE FROM baton_responses",
+	KeepExisting:    "ON CONFLICT DO NOTHING",
+	RenewEqual:      "ON CONFLICT (id) DO UPDATE SET expires = excluded.expires WHERE response = excluded.response",
+	RenewExisting:   "ON CONFLICT (name, id) DO UPDATE SET expires = excluded.expires WHERE released = 0 AND expires >= " + now,
 }
 
 // raiseTokens keeps tokens at or above the clock in microseconds, so that they
@@ -38,12 +41,21 @@ const raiseTokens = "UPDATE sqlite_sequence SET seq = max(seq, " + now + " * 100
 
 // database implements sqlstore.Database.
 type database struct {
-	db   *sql.DB
-	turn *turnstile // nil for a borrowed pool
-	name string     // for errors
+	name     string // for errors
+	borrowed bool
+
+	mu    sync.RWMutex // held for reading during a request
+	file  file
+	url   *url.URL // nil unless the file may be opened again
+	stale bool     // the file has moved, and its successor is not ready
 }
 
-func (d database) Inspect(ctx context.Context) (sqlstore.Dialect, error) {
+func (d *database) Inspect(ctx context.Context) (sqlstore.Dialect, error) {
+	if d.borrowed {
+		if err := d.locate(ctx); err != nil {
+			return dialect, err
+		}
+	}
 	var found int64
 	err := d.Query(ctx, "SELECT count(*) FROM sqlite_schema WHERE name IN ('baton_claims', 'baton_claims_modes')", sqlstore.Into(&found))
 	if found == 1 {
@@ -52,12 +64,12 @@ func (d database) Inspect(ctx context.Context) (sqlstore.Dialect, error) {
 	return dialect, err
 }
 
-func (d database) Query(ctx context.Context, statement string, each sqlstore.Each, args ...any) error {
-	return sqlstore.Query(ctx, d.db, statement, each, args...)
+func (d *database) Query(ctx context.Context, statement string, each sqlstore.Each, args ...any) error {
+	return d.use(ctx, func(f *file) error { return sqlstore.Query(ctx, f.db, statement, each, args...) })
 }
 
 // Transact needs no buckets: SQLite has one writer at a time.
-func (d database) Transact(ctx context.Context, buckets []int, statements []string, each sqlstore.Each) error {
+func (d *database) Transact(ctx context.Context, buckets []int, statements []string, each sqlstore.Each) error {
 	if len(buckets) > 0 {
 		return d.write(ctx, append([]string{raiseTokens}, statements...), each)
 	}
@@ -69,12 +81,16 @@ func (d database) Transact(ctx context.Context, buckets []int, statements []stri
 	return nil
 }
 
-func (d database) Create(ctx context.Context) error {
+func (d *database) Create(ctx context.Context) error {
 	return d.write(ctx, []string{schema, modeIndex}, nil)
 }
 
-func (d database) write(ctx context.Context, statements []string, each sqlstore.Each) error {
-	conn, err := d.db.Conn(ctx)
+func (d *database) write(ctx context.Context, statements []string, each sqlstore.Each) error {
+	return d.use(ctx, func(f *file) error { return f.write(ctx, statements, each) })
+}
+
+func (f *file) write(ctx context.Context, statements []string, each sqlstore.Each) error {
+	conn, err := f.db.Conn(ctx)
 	if err != nil {
 		return err
 	}
@@ -84,8 +100,8 @@ func (d database) write(ctx context.Context, statements []string, each sqlstore.
 	if sqlstore.Urgent(ctx) {
 		patience = urgentPatience
 	}
-	if d.turn.enter(ctx, patience) {
-		defer d.turn.leave()
+	if f.turn.enter(ctx, patience) {
+		defer f.turn.leave()
 	}
 	if err := ctx.Err(); err != nil {
 		return fmt.Errorf("other processes are writing: %w", err)
@@ -112,9 +128,9 @@ func (d database) write(ctx context.Context, statements []string, each sqlstore.
 	return nil
 }
 
-func (d database) Classify(err error) error {
+func (d *database) Classify(err error) error {
 	e, ok := errors.AsType[*sqlite.Error](err)
-	if !ok {
+	if !ok || errors.Is(err, sqlstore.ErrNoTables) || errors.Is(err, sqlstore.ErrAgain) {
 		return err
 	}
 	switch e.Code() & 0xff {

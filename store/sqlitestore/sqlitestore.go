@@ -11,8 +11,6 @@ import (
 	"errors"
 	"fmt"
 	"net/url"
-	"os"
-	"sync"
 	"time"
 
 	"github.com/baton/baton/driver"
@@ -26,7 +24,7 @@ func init() { driver.Register("sqlite", open) }
 // pauses grow long. A busy request is repeated until its deadline.
 const busyTimeout = 5 * time.Millisecond
 
-// A Store is a [driver.Driver], a [driver.Responses] and a [driver.Examiner].
+// A Store is a [driver.Driver], a [driver.Responses], a [driver.Carrier] and a [driver.Examiner].
 type Store struct{ *shared }
 
 type shared = sqlstore.Store
@@ -44,11 +42,13 @@ func Poll(d time.Duration) Option { return func(s *settings) { s.poll = d } }
 // New returns a store in the database of a pool from modernc.org/sqlite. It
 // makes its tables on first use, changes no setting, and never closes the pool.
 func New(db *sql.DB, opts ...Option) *Store {
-	return newStore(database{db: db, name: "the SQLite database"}, opts...)
+	return newStore(&database{file: file{db: db}, borrowed: true, name: "the SQLite database"}, opts...)
 }
 
-func newStore(db database, opts ...Option) *Store {
-	return &Store{shared: sqlstore.New(sqlstore.Config{Hosts: []sqlstore.Database{db}, Lanes: 1, Poll: sqlstore.Apply(opts).poll})}
+func newStore(db *database, opts ...Option) *Store {
+	return &Store{shared: sqlstore.New(sqlstore.Config{
+		Hosts: []sqlstore.Database{db}, Lanes: 1, Connections: db.file.db.Stats().MaxOpenConnections, Poll: sqlstore.Apply(settings{}, opts).poll,
+	})}
 }
 
 func open(ctx context.Context, u *url.URL) (driver.Driver, error) {
@@ -60,35 +60,17 @@ func open(ctx context.Context, u *url.URL) (driver.Driver, error) {
 	if err != nil {
 		return nil, err
 	}
-	// A commit need not reach the disk: a power cut ends every holder too.
-	db, err := sqliteurl.Open(u, busyTimeout, "journal_mode(wal)", "synchronous(normal)")
+	f, err := openFile(u)
 	if err != nil {
 		return nil, err
 	}
-	createFile(sqliteurl.Path(u))
-	db.SetMaxOpenConns(4)
-	db.SetMaxIdleConns(4)
-	own := database{db: db, turn: openTurnstile(sqliteurl.Path(u) + "-turn"), name: fmt.Sprintf("the file %q", u.Path)}
+	own := &database{file: f, url: u, name: fmt.Sprintf("the file %q", u.Path)}
 	s := newStore(own, Poll(poll))
-	sqlstore.Own(s.shared, func() error { return errors.Join(db.Close(), own.turn.close()) })
+	sqlstore.Own(s.shared, own.close)
 	if err := sqlstore.Prepare(ctx, s.shared); err != nil {
 		return nil, errors.Join(err, s.Close())
 	}
 	return s, nil
-}
-
-// creating keeps SQLite from locking a file that createFile still has open, since
-// closing any descriptor of a file drops all of the process's locks on it.
-var creating sync.Mutex
-
-// createFile leaves a new file's permissions to the umask. SQLite would never let
-// the group write, and gives the file's permissions to its -wal and -shm.
-func createFile(path string) {
-	creating.Lock()
-	defer creating.Unlock()
-	if f, err := os.OpenFile(path, os.O_CREATE|os.O_EXCL|os.O_WRONLY, 0o666); err == nil { // or SQLite names the fault
-		_ = f.Close()
-	}
 }
 
 // Examine implements [driver.Examiner].

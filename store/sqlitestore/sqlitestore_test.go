@@ -256,3 +256,10 @@ func TestPoolOfOneConnection(t *testing.T) {
 	sqltest.Finds(t, d, "journal")
 	sqltest.SharesOneConnection(t, d, sqltest.ByURL(s.URL())(t), db.PingContext)
 }
+
+func TestRenewalsGoFirstForAPoolOfOne(t *testing.T) {
+	t.Parallel()
+	db := testserver.DB(t, sqliteserver.Start(t))
+	db.SetMaxOpenConns(1)
+	sqltest.RenewalsGoFirst(t, sqlitestore.New(db))
+}

@@ -55,7 +55,7 @@ func TestWritersQueueAtTheTurnstileButAreNotStoppedByIt(t *testing.T) {
 	}
 	defer stuck.leave()
 	sqltest.Enqueue(t, d, "a", time.Hour, driver.Holding).Release(t, d)
-	if !sqlstore.Primary(d.(*Store).shared).(database).turn.isQueued() {
+	if !sqlstore.Primary(d.(*Store).shared).(*database).file.turn.isQueued() {
 		t.Error("the writer did not queue")
 	}
 }

@@ -1,26 +1,35 @@
 package zkstore
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/go-zookeeper/zk"
 
 	"github.com/baton/baton/driver"
 	"github.com/baton/baton/internal/engine/session"
+	"github.com/baton/baton/internal/storekit"
 	"github.com/baton/baton/internal/storekit/batch"
 )
+
+// longestSession fits the 31 bits that the protocol has for milliseconds.
+const longestSession = 7 * 24 * time.Hour
 
 // A conn is a ZooKeeper session, as a session.Session.
 type conn struct {
 	*link
-	zk      *zk.Conn
-	workers sync.WaitGroup
-	idle    idleDirs
-	checks  batch.Batcher[string, session.Presence]
+	zk   *zk.Conn
+	idle idleDirs
+
+	checks, confirms batch.Batcher[string, session.Presence]
+
+	// witness is the marker as one of this session's renewals left it.
+	witness atomic.Pointer[zk.Stat]
 
 	// made has the versions of the names' nodes that this session made, by path.
 	made sync.Map
@@ -31,14 +40,18 @@ type conn struct {
 }
 
 func (s *Store) connect(ctx context.Context, ttl time.Duration) (*conn, error) {
-	return s.connectTo(ctx, s.servers, ttl)
+	c, err := s.connectTo(ctx, s.servers, ttl)
+	if err == nil {
+		c.workers.Go(c.watchForLoss)
+	}
+	return c, err
 }
 
 func (s *Store) connectTo(ctx context.Context, servers []string, ttl time.Duration) (*conn, error) {
-	ttl = min(ttl, 7*24*time.Hour) // the protocol has 31 bits for milliseconds
+	ttl = min(ttl, longestSession)
 	c := &conn{link: newLink(s, servers, ttl)}
-	c.checks.Send, c.checks.Size, c.checks.Lanes = c.sendChecks, s.maxChecks(), checkLanes
-	c.checks.Key = func(key *string) string { return *key }
+	c.gather(&c.checks, ttl, c.checkAll)
+	c.gather(&c.confirms, ttl, c.checkTogether)
 	var err error
 	// The library derives its write deadline and pings from what it asks for.
 	c.zk, _, err = zk.Connect(servers, max(ttl, 100*time.Millisecond),
@@ -96,46 +109,65 @@ func (c *conn) Await(ctx context.Context, path string) error {
 	}
 }
 
-func (c *conn) awaitChange(ctx context.Context, path string) (gone bool, _ error) {
-	var events <-chan zk.Event
+// A watch fires when a node changes.
+type watch struct {
+	events <-chan zk.Event
+	marked bool // the node was released with a delay
+}
+
+// awaitChange also returns when a node's delay should be over.
+func (c *conn) awaitChange(ctx context.Context, path string) (gone bool, err error) {
+	var w watch
 	if kept, ok := c.spare.LoadAndDelete(path); ok {
-		events = kept.(<-chan zk.Event)
+		w = kept.(watch)
 	} else {
-		_, err := c.connected(ctx)
-		if err != nil {
+		if _, err := c.connected(ctx); err != nil {
 			return false, err
 		}
 		// Unlike ExistsW, it leaves no watch behind if the node is gone.
-		if _, _, events, err = c.zk.GetW(path); err != nil {
+		data, stat, events, err := c.zk.GetW(path)
+		if err != nil {
 			return errors.Is(err, zk.ErrNoNode), c.classify(ignore(err, zk.ErrNoNode))
 		}
+		w = watch{events, parseContent(data, stat).released()}
 	}
-	select {
-	case e := <-events:
-		return e.Type == zk.EventNodeDeleted, c.classify(e.Err)
-	case <-ctx.Done():
-		if c.spare.Store(path, events); len(events) > 0 {
-			c.spare.Delete(path)
+	var due <-chan time.Time
+	if w.marked {
+		var left time.Duration
+		left, err = call(ctx, c, func() (time.Duration, error) {
+			found, err := c.readLive(path)
+			return found.left, ignore(err, zk.ErrNoNode)
+		})
+		due = time.After(max(left, redialPause))
+	}
+	if err == nil {
+		select {
+		case e := <-w.events:
+			return e.Type == zk.EventNodeDeleted, c.classify(e.Err)
+		case <-due:
+		case <-ctx.Done():
+			err = ctx.Err()
 		}
-		return false, ctx.Err()
 	}
+	if c.spare.Store(path, w); len(w.events) > 0 {
+		c.spare.Delete(path)
+	}
+	return false, err
 }
 
 func (c *conn) Close(empty bool) {
-	c.mu.Lock()
-	online := c.failures == 0
-	c.mu.Unlock()
+	online := c.online()
 	if online {
 		c.sweepBeforeClose()
 	}
 	if empty && online {
 		c.zk.Close()
 	}
-	c.end(errCut)
+	c.workers.End(errCut)
 	// With the link cut, the request to end the session cannot leave. The
 	// library waits up to a second for its answer, and has stopped by then.
 	go c.zk.Close()
-	c.workers.Wait()
+	c.workers.Stop()
 }
 
 // call runs requests, which take no context, and returns when ctx ends. They go
@@ -145,21 +177,11 @@ func call[T any](ctx context.Context, c *conn, requests func() (T, error)) (T, e
 	if _, err := c.connected(ctx); err != nil {
 		return zero, err
 	}
-	var result T
-	done := make(chan error, 1)
-	go func() {
-		var err error
-		result, err = requests()
-		done <- err
-	}()
-	select {
-	case err := <-done:
-		return result, c.classify(err)
-	case <-c.ctx.Done():
-		return zero, context.Cause(c.ctx)
-	case <-ctx.Done():
-		return zero, fmt.Errorf("zookeeper: %w", ctx.Err())
+	result, err := storekit.Await(ctx, c.ctx.Done(), requests)
+	if errors.Is(err, storekit.ErrNoAnswer) {
+		return zero, cmp.Or(context.Cause(c.ctx), fmt.Errorf("zookeeper: %w", ctx.Err()))
 	}
+	return result, c.classify(err)
 }
 
 // do is call for requests that have no result.

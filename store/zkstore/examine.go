@@ -10,11 +10,12 @@ import (
 	"github.com/go-zookeeper/zk"
 
 	"github.com/baton/baton/driver"
+	"github.com/baton/baton/internal/storekit/finding"
 )
 
 // Examine implements [driver.Examiner].
 func (s *Store) Examine(ctx context.Context) []driver.Finding {
-	surveys, err := s.survey(ctx)
+	surveys, err := s.survey(ctx, s.surveyServer)
 	return []driver.Finding{
 		s.examine(ctx, "servers", (*conn).examineServers),
 		s.examine(ctx, "rights", (*conn).examineRights),
@@ -30,22 +31,15 @@ func (s *Store) examine(ctx context.Context, check string, run func(*conn) (driv
 		return err
 	})
 	if err != nil {
-		f = driver.Finding{Verdict: driver.Unknown, Detail: err.Error()}
+		f = finding.Unknown(err.Error())
 	}
-	f.Check = check
-	return f
+	return finding.Of(check, f)
 }
 
 func (c *conn) examineServers() (driver.Finding, error) {
 	config, _, err := c.zk.Get("/zookeeper/config")
 	voters := max(1, strings.Count(string(config), ":participant")) // a lone server has no list
-	if voters < 3 {
-		return driver.Finding{
-			Verdict: driver.Risk, Detail: fmt.Sprintf("%d voting: locking stops when one fails", voters),
-			Fix: "run an ensemble of three or five servers",
-		}, err
-	}
-	return driver.Finding{Verdict: driver.OK, Detail: fmt.Sprintf("%d voting, of which %d may fail", voters, (voters-1)/2)}, err
+	return finding.Voters(voters, "run an ensemble of three or five servers"), err
 }
 
 func (c *conn) examineRights() (driver.Finding, error) {
@@ -54,10 +48,8 @@ func (c *conn) examineRights() (driver.Finding, error) {
 		acl, err = c.store.acl, nil
 	}
 	if slices.ContainsFunc(acl, func(a zk.ACL) bool { return a.Scheme == "world" && a.Perms&^zk.PermRead != 0 }) {
-		return driver.Finding{
-			Verdict: driver.Risk, Detail: fmt.Sprintf("any client may change %q, and so break locks", c.store.root),
-			Fix: "put a user and password in the URL, and give only that user rights to the root",
-		}, err
+		return finding.Risk(fmt.Sprintf("any client may change %q, and so break locks", c.store.root),
+			"put a user and password in the URL, and give only that user rights to the root"), err
 	}
-	return driver.Finding{Verdict: driver.OK, Detail: fmt.Sprintf("not everyone may change %q", c.store.root)}, err
+	return finding.OK(fmt.Sprintf("not everyone may change %q", c.store.root)), err
 }

@@ -122,6 +122,12 @@ func parseNode(name string) (n node, ok bool) {
 	return n, true
 }
 
+func isOwn(node string) bool { return strings.HasPrefix(node, formatPrefix) }
+
+// foreignID is how List names another library's claim. The node's name is not enough:
+// a successor can get it too, once the sequence has started again.
+func foreignID(node string, czxid int64) string { return node + "/" + strconv.FormatInt(czxid, 10) }
+
 // parseQueue puts a name's children in queue order.
 func parseQueue(children []string) []node {
 	nodes := make([]node, 0, len(children))

@@ -2,7 +2,6 @@ package zkstore
 
 import (
 	"context"
-	"crypto/tls"
 	"encoding/binary"
 	"errors"
 	"fmt"
@@ -13,7 +12,6 @@ import (
 
 	"github.com/go-zookeeper/zk"
 
-	"github.com/baton/baton/driver"
 	"github.com/baton/baton/internal/engine/session"
 	"github.com/baton/baton/internal/storekit"
 )
@@ -30,9 +28,9 @@ var errCut = errors.New("the session is closed")
 type link struct {
 	store   *Store
 	servers []string
-	ctx     context.Context // ends, with the reason, when the session is over
-	end     context.CancelCauseFunc
-	next    int // the server to dial; only the library's loop uses it
+	workers *storekit.Workers
+	ctx     context.Context // the workers' life: ends, with the reason, when the session is over
+	next    int             // the server to dial; only the library's loop uses it
 
 	mu       sync.Mutex
 	timeout  time.Duration
@@ -40,13 +38,16 @@ type link struct {
 	up       chan struct{} // closed while connected
 	failures int           // dials since the last good one
 	failure  error
+	hungUp   bool      // a server has closed a connection
+	full     bool      // one has done so before the client said anything
 	opened   bool      // it has had a session
 	heard    time.Time // when a server last sent something
 }
 
 func newLink(s *Store, servers []string, ttl time.Duration) *link {
 	l := &link{store: s, servers: servers, timeout: ttl, next: rand.IntN(len(servers)), up: make(chan struct{})}
-	l.ctx, l.end = context.WithCancelCause(context.Background())
+	l.workers = storekit.NewWorkers()
+	l.ctx = l.workers.Life()
 	return l
 }
 
@@ -65,8 +66,11 @@ func (l *link) Next() (server string, sleep bool) {
 // Printf is zk.Logger. Failures reach the caller as errors instead.
 func (l *link) Printf(string, ...any) {}
 
-// Timeout is the session's time-out: the one asked for, until a server has spoken.
-func (l *link) Timeout() time.Duration {
+// Timeout is the session's time-out on whichever server gives the least.
+func (l *link) Timeout() time.Duration { return l.store.vetting.limit(l.granted()) }
+
+// granted is the time-out that was asked for, until a server has spoken.
+func (l *link) granted() time.Duration {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	return l.timeout
@@ -79,18 +83,22 @@ func (l *link) silenceLimit() time.Duration {
 
 func (l *link) dial(_, address string, _ time.Duration) (net.Conn, error) {
 	l.mu.Lock()
-	failures, failure, opened := l.failures, l.failure, l.opened
+	failures, failure, opened, hungUp, full := l.failures, l.failure, l.opened, l.hungUp, l.full
 	l.failures++
 	silent := opened && time.Since(l.heard) > l.timeout
 	l.mu.Unlock()
 	if silent {
 		// No claim is good any more. If only the replies are lost, each new
 		// greeting would renew the session, and keep its nodes for ever.
-		l.end(session.ErrExpired)
+		l.workers.End(session.ErrExpired)
 	}
 	if failures > 0 && failures%l.Len() == 0 {
-		if !opened {
-			l.end(explain(failure))
+		// A second round finds out why a server hung up.
+		if !opened && (failures > l.Len() || !hungUp) {
+			if full {
+				failure = errFull
+			}
+			l.workers.End(explain(failure))
 		}
 		storekit.Pause(l.ctx, redialPause)
 	}
@@ -98,7 +106,7 @@ func (l *link) dial(_, address string, _ time.Duration) (net.Conn, error) {
 		return nil, errCut
 	}
 	began := time.Now()
-	conn, err := l.store.dial(l.ctx, address, l.silenceLimit())
+	conn, err := l.store.dial(l.ctx, address, l.silenceLimit(), !opened && failures >= l.Len())
 	if err != nil {
 		l.fail(err)
 		return nil, err
@@ -111,28 +119,21 @@ func (l *link) dial(_, address string, _ time.Duration) (net.Conn, error) {
 	return s, nil
 }
 
-func (s *Store) dial(ctx context.Context, address string, timeout time.Duration) (net.Conn, error) {
-	dialer := &net.Dialer{Timeout: timeout}
-	if s.tls != nil {
-		return (&tls.Dialer{NetDialer: dialer, Config: s.tls}).DialContext(ctx, "tcp", address)
-	}
-	return dialer.DialContext(ctx, "tcp", address)
-}
-
-// explain says why no server took a new session.
-func explain(err error) error {
-	var untrusted *tls.CertificateVerificationError
-	var op *net.OpError
-	if errors.As(err, &untrusted) || errors.As(err, &op) && op.Op == "remote error" {
-		return fmt.Errorf("%w: zookeeper: %w", driver.ErrRefused, err)
-	}
-	return fmt.Errorf("zookeeper: no server gives a session: %w", err)
+// online reports whether a server has taken the session since the last dial.
+func (l *link) online() bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.failures == 0
 }
 
 func (l *link) fail(err error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.failure = err
+	l.failLocked(err)
+}
+
+func (l *link) failLocked(err error) {
+	l.failure, l.hungUp, l.full = err, l.hungUp || isHangUp(err), l.full || errors.Is(err, errFull)
 }
 
 // observe runs in the library's loop, so before that dials again.
@@ -146,7 +147,7 @@ func (l *link) observe(state zk.State) {
 			close(l.up)
 		}
 	case zk.StateExpired:
-		l.end(session.ErrExpired)
+		l.workers.End(session.ErrExpired)
 	case zk.StateDisconnected:
 		select {
 		case <-l.up:
@@ -224,7 +225,7 @@ func (s *socket) Read(p []byte) (int, error) {
 	s.link.mu.Lock()
 	defer s.link.mu.Unlock()
 	if err != nil {
-		s.link.failure = err
+		s.link.failLocked(err)
 	} else {
 		s.link.heard = time.Now()
 	}

@@ -60,16 +60,25 @@ func (c *conn) entries(name string, onlyHolders bool) ([]driver.Entry, error) {
 		if onlyHolders && state != driver.Holding {
 			continue
 		}
-		owner, stat, err := c.zk.Get(dir + "/" + n.name)
-		if errors.Is(err, zk.ErrNoNode) {
+		found, err := c.readLive(dir + "/" + n.name)
+		switch {
+		case errors.Is(err, zk.ErrNoNode):
 			continue
-		} else if err != nil {
+		case errors.Is(err, zk.ErrNoAuth) && found.released(): // this user may only read
+		case err != nil:
 			return nil, err
 		}
-		entries = append(entries, driver.Entry{
+		e := driver.Entry{
 			Name: name, ID: n.id, State: state, Mode: n.mode, Limit: n.limit,
-			Token: stat.Czxid, Owner: string(owner), Since: time.UnixMilli(stat.Ctime),
-		})
+			Token: found.Czxid, Owner: found.owner, Since: time.UnixMilli(found.Ctime), Released: found.released(),
+		}
+		if e.Released {
+			e.Expires = found.end()
+		}
+		if !isOwn(n.name) {
+			e.ID = foreignID(n.name, found.Czxid)
+		}
+		entries = append(entries, e)
 	}
 	return entries, err
 }

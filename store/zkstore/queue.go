@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"path"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/go-zookeeper/zk"
@@ -77,7 +78,7 @@ func (c *conn) makeDir(dir string) error {
 	if err == nil {
 		c.made.Store(dir, int32(0))
 	} else if errors.Is(err, zk.ErrNoNode) || errors.Is(err, zk.ErrNodeExists) {
-		return c.touch()
+		_, err = c.touch()
 	}
 	return err
 }
@@ -133,6 +134,13 @@ func (c *conn) find(name, id string) (string, error) {
 	if _, err := c.zk.Sync(dir); err != nil {
 		return "", err
 	}
+	if child, _, foreign := strings.Cut(id, "/"); foreign {
+		exists, stat, err := c.zk.Exists(dir + "/" + child)
+		if err != nil || !exists || foreignID(child, stat.Czxid) != id {
+			return "", err
+		}
+		return dir + "/" + child, nil
+	}
 	nodes, err := c.nodes(dir)
 	if i := slices.IndexFunc(nodes, func(n node) bool { return n.id == id }); i >= 0 {
 		return dir + "/" + nodes[i].name, nil
@@ -182,7 +190,11 @@ func (c *conn) Remove(ctx context.Context, r driver.Release, key string) error {
 				return err
 			}
 		}
-		if key != "" {
+		switch {
+		case key == "":
+		case r.After > 0 && isOwn(path.Base(key)):
+			err = c.removeLater(key, r)
+		default:
 			err = c.zk.Delete(key, -1)
 		}
 		c.noteIdle(c.store.dir(r.Name))

@@ -1,6 +1,7 @@
 package zkstore
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"path"
@@ -30,38 +31,43 @@ func lag(timeout time.Duration) time.Duration { return timeout / 4 }
 func beatPause(timeout time.Duration) time.Duration { return min(timeout/16, 2*time.Second) }
 
 // beat keeps a recent request at hand for Renew. The library's pings are too
-// rare, and cannot be seen.
-func (c *conn) beat() {
-	for storekit.Pause(c.ctx, beatPause(c.Timeout())) {
-		s, err := c.connected(c.ctx)
+// rare, and cannot be seen. No beat waits for the one before, or a slow server
+// would seem silent.
+func (c *conn) beat(ctx context.Context) {
+	for storekit.Pause(ctx, beatPause(c.Timeout())) {
+		s, err := c.connected(ctx)
 		if err != nil {
 			return
 		}
-		sent := time.Now()
-		_, _, err = c.zk.Exists(c.store.marker()) // nothing above the root need be readable
-		c.mu.Lock()
-		if err == nil && c.socket == s {
-			s.beats = append(s.beats, beat{sent, time.Now()})
-			for len(s.beats) > 1 && time.Since(s.beats[1].answered) >= lag(c.timeout) {
-				s.beats = s.beats[1:]
-			}
+		c.workers.Go(func(context.Context) { c.sendBeat(s) })
+	}
+}
+
+func (c *conn) sendBeat(s *socket) {
+	sent, timeout := time.Now(), c.Timeout()
+	_, _, err := c.zk.Exists(c.store.marker()) // nothing above the root need be readable
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if err == nil && c.socket == s {
+		s.beats = append(s.beats, beat{sent, time.Now()})
+		for len(s.beats) > 1 && time.Since(s.beats[1].answered) >= lag(timeout) {
+			s.beats = s.beats[1:]
 		}
-		c.mu.Unlock()
 	}
 }
 
 // provable returns the life of the session that a write sent now would prove.
-func (s *socket) provable() time.Time {
+func (s *socket) provable(timeout time.Duration) time.Time {
 	s.link.mu.Lock()
 	defer s.link.mu.Unlock()
 	heard := s.dialed
 	for _, b := range s.beats {
-		if time.Since(b.answered) < lag(s.link.timeout) {
+		if time.Since(b.answered) < lag(timeout) {
 			break
 		}
 		heard = b.sent
 	}
-	return heard.Add(s.link.timeout)
+	return heard.Add(timeout)
 }
 
 func (c *conn) Renew(ctx context.Context) (time.Time, error) {
@@ -71,29 +77,37 @@ func (c *conn) Renew(ctx context.Context) (time.Time, error) {
 		if err != nil {
 			return time.Time{}, err
 		}
-		until, timeout := s.provable(), c.Timeout()
+		timeout := c.Timeout()
+		until := s.provable(timeout)
 		if storekit.Left(until, began) < timeout*2/3 { // a beat was late
 			storekit.Pause(ctx, beatPause(timeout)/8)
 			continue
 		}
-		if err := do(ctx, c, c.touch); err != nil {
+		err = do(ctx, c, func() error {
+			marker, err := c.touch()
+			if err != nil {
+				return err
+			}
+			return cmp.Or(c.vet(marker), c.store.vetting.allows(c.Timeout()))
+		})
+		if err != nil {
 			return time.Time{}, err
 		}
-		if now, err := c.connected(ctx); err != nil || now == s {
+		if now, err := c.connected(ctx); err != nil || now == s && c.Timeout() == timeout {
 			return until, err
 		}
 	}
 }
 
 // touch makes a write, which needs a quorum as a sync does not.
-func (c *conn) touch() error {
-	_, err := c.zk.Set(c.store.marker(), []byte(markerData), -1)
+func (c *conn) touch() (*zk.Stat, error) {
+	marker, err := c.rewriteMarker()
 	if errors.Is(err, zk.ErrNoNode) {
 		if err = c.makePath(c.store.marker(), []byte(markerData)); err == nil {
-			_, err = c.zk.Set(c.store.marker(), []byte(markerData), -1)
+			return c.rewriteMarker()
 		}
 	}
-	return err
+	return marker, err
 }
 
 // makePath makes a lasting node and what is missing above it. It works upwards,

@@ -1,6 +1,7 @@
 package zkstore
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -10,7 +11,10 @@ import (
 	"sync"
 	"time"
 
+	"github.com/go-zookeeper/zk"
+
 	"github.com/baton/baton/driver"
+	"github.com/baton/baton/internal/storekit/finding"
 )
 
 // surveyTime is how long one server may take to show its settings.
@@ -20,12 +24,14 @@ const surveyTime = 5 * time.Second
 type survey struct {
 	server            string
 	members           string        // of its ensemble; empty for a lone server
+	unlisted          error         // why it did not show them
 	shortest, longest time.Duration // session time-outs
 	tick              time.Duration // zero if it does not tell
+	marker            *zk.Stat      // nil if it has none
 }
 
 // survey returns the settings of the servers that answer, and why others do not.
-func (s *Store) survey(ctx context.Context) ([]survey, error) {
+func (s *Store) survey(ctx context.Context, ask func(context.Context, string) (survey, error)) ([]survey, error) {
 	ctx, cancel := context.WithTimeout(ctx, surveyTime)
 	defer cancel()
 	servers := slices.Compact(slices.Sorted(slices.Values(s.servers)))
@@ -33,7 +39,7 @@ func (s *Store) survey(ctx context.Context) ([]survey, error) {
 	var all sync.WaitGroup
 	for i, server := range servers {
 		all.Go(func() {
-			if found, err := s.surveyServer(ctx, server); err != nil {
+			if found, err := ask(ctx, server); err != nil {
 				errs[i] = fmt.Errorf("%s: %w", server, err)
 			} else {
 				surveys[i] = found
@@ -51,21 +57,43 @@ func (s *Store) surveyServer(ctx context.Context, server string) (survey, error)
 		return survey{}, err
 	}
 	short.Close(true)
-	long, err := s.connectTo(ctx, []string{server}, 24*time.Hour)
+	found, err := s.describe(ctx, server)
+	found.shortest = short.granted()
+	return found, cmp.Or(err, found.unlisted)
+}
+
+// describe is surveyServer without the shortest time-out.
+func (s *Store) describe(ctx context.Context, server string) (survey, error) {
+	long, err := s.connectTo(ctx, []string{server}, longestSession)
 	if err != nil {
 		return survey{}, err
 	}
 	defer long.Close(true)
-	members, err := call(ctx, long, func() ([]byte, error) {
-		config, _, err := long.zk.Get("/zookeeper/config")
-		return config, err
+	return long.describe(ctx, server)
+}
+
+// describe asks the server that this session is on.
+func (c *conn) describe(ctx context.Context, server string) (survey, error) {
+	return call(ctx, c, func() (survey, error) {
+		found := survey{server: server, longest: c.granted()}
+		if _, err := c.zk.Sync(c.store.root); err != nil {
+			return found, err
+		}
+		exists, marker, err := c.zk.Exists(c.store.marker())
+		if exists {
+			found.marker = marker
+		}
+		config, _, configErr := c.zk.Get("/zookeeper/config")
+		if found.members, found.unlisted = string(config), configErr; found.members != "" {
+			found.tick = c.store.askTick(ctx, server)
+		}
+		return found, err
 	})
-	return survey{server, string(members), short.Timeout(), long.Timeout(), s.askTick(ctx, server)}, err
 }
 
 // askTick uses the command "conf", which servers refuse by default.
 func (s *Store) askTick(ctx context.Context, server string) time.Duration {
-	conn, err := s.dial(ctx, server, surveyTime)
+	conn, err := s.dial(ctx, server, surveyTime, false)
 	if err != nil {
 		return 0
 	}
@@ -86,63 +114,46 @@ func judge(check string, surveys []survey, missing error, verdict func([]survey)
 		f = verdict(surveys)
 	}
 	if missing != nil && f.Verdict != driver.Risk {
-		f = driver.Finding{Verdict: driver.Unknown, Detail: strings.ReplaceAll(missing.Error(), "\n", "; ")}
+		f = finding.Unknown(strings.ReplaceAll(missing.Error(), "\n", "; "))
 	}
-	f.Check = check
-	return f
+	return finding.Of(check, f)
 }
 
 func judgeEnsemble(surveys []survey) driver.Finding {
 	first := surveys[0]
 	for _, v := range surveys[1:] {
-		switch {
+		switch both := first.server + " and " + v.server; {
 		case v.members == "" || first.members == "":
-			return driver.Finding{
-				Verdict: driver.Risk, Fix: "name the servers of one ensemble only, and each once",
-				Detail: fmt.Sprintf("%s and %s are not members of one ensemble, so each can grant the same lock", first.server, v.server),
-			}
+			return finding.Risk(both+" are not members of one ensemble, so each can grant the same lock", "name the servers of one ensemble only, and each once")
 		case v.members != first.members: // as when each knows itself as 0.0.0.0
-			return driver.Finding{
-				Verdict: driver.Unknown,
-				Detail:  fmt.Sprintf("%s and %s list different members; check that they are one ensemble", first.server, v.server),
-			}
+			return finding.Unknown(both + " list different members; check that they are one ensemble")
 		}
 	}
-	return driver.Finding{Verdict: driver.OK, Detail: "the servers list the same members"}
+	return finding.OK("the servers list the same members")
 }
 
 func judgeTimeouts(surveys []survey) driver.Finding {
 	first := surveys[0]
 	for _, v := range surveys[1:] {
 		if v.shortest != first.shortest || v.longest != first.longest {
-			return driver.Finding{
-				Verdict: driver.Risk, Fix: "give all servers the same tickTime, minSessionTimeout and maxSessionTimeout",
-				Detail: fmt.Sprintf("%v to %v on %s, but %v to %v on %s: a session can end before its holder is told",
-					first.shortest, first.longest, first.server, v.shortest, v.longest, v.server),
-			}
+			return finding.Risk(fmt.Sprintf("%v to %v on %s, but %v to %v on %s: a client that has not seen both can outlast its session",
+				first.shortest, first.longest, first.server, v.shortest, v.longest, v.server),
+				"give all servers the same tickTime, minSessionTimeout and maxSessionTimeout")
 		}
 	}
-	return driver.Finding{
-		Verdict: driver.OK,
-		Detail:  fmt.Sprintf("%v to %v: a TTL outside that range counts as its nearer end", first.shortest, first.longest),
-	}
+	return finding.OK(fmt.Sprintf("%v to %v: a TTL outside that range counts as its nearer end", first.shortest, first.longest))
 }
 
 func judgeTick(surveys []survey) driver.Finding {
-	f := driver.Finding{Verdict: driver.OK, Detail: "short enough for the shortest session"}
+	f := finding.OK("short enough for the shortest session")
 	for _, v := range surveys {
 		switch {
 		case v.members == "": // a lone server hears its clients at once
 		case v.tick == 0:
-			f = driver.Finding{
-				Verdict: driver.Unknown,
-				Detail:  fmt.Sprintf("%s does not answer the command conf; check that tickTime is at most %v", v.server, v.shortest/2),
-			}
+			f = finding.Unknown(fmt.Sprintf("%s does not answer the command conf; check that tickTime is at most %v", v.server, v.shortest/2))
 		case v.shortest < 2*v.tick:
-			return driver.Finding{
-				Verdict: driver.Risk, Fix: "set minSessionTimeout to twice tickTime or more",
-				Detail: fmt.Sprintf("%v on %s, with sessions from %v: one can end before its holder is told", v.tick, v.server, v.shortest),
-			}
+			return finding.Risk(fmt.Sprintf("%v on %s, with sessions from %v: one can end before its holder is told", v.tick, v.server, v.shortest),
+				"set minSessionTimeout to twice tickTime or more")
 		}
 	}
 	return f

@@ -49,9 +49,9 @@ func (c *conn) noteIdle(dir string) {
 	}
 }
 
-func (c *conn) runSweeper() {
-	for storekit.Pause(c.ctx, sweepPause) {
-		c.sweep(c.ctx, sweepPause)
+func (c *conn) runSweeper(ctx context.Context) {
+	for storekit.Pause(ctx, sweepPause) {
+		c.sweep(ctx, sweepPause)
 	}
 }
 

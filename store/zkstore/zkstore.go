@@ -16,15 +16,16 @@ import (
 	"crypto/tls"
 	"errors"
 	"fmt"
-	"net/url"
 	"slices"
 	"strings"
+	"sync/atomic"
+	"time"
 
 	"github.com/go-zookeeper/zk"
 
 	"github.com/baton/baton/driver"
 	"github.com/baton/baton/internal/engine/session"
-	"github.com/baton/baton/internal/storekit/address"
+	"github.com/baton/baton/internal/storekit"
 	"github.com/baton/baton/internal/storekit/clusterurl"
 )
 
@@ -37,7 +38,7 @@ const (
 	maxSessions = 40
 )
 
-func init() { address.Register("zookeeper", address.Parse, open) }
+func init() { clusterurl.Register("zookeeper", "2181", open) }
 
 // A Store is a client of the locks under one root. Pass it to baton.New.
 type Store struct {
@@ -47,6 +48,9 @@ type Store struct {
 	acl     []zk.ACL
 	tls     *tls.Config
 	lastSeq int64 // the highest sequence number that a claim may have
+	grace   time.Duration
+	witness atomic.Pointer[zk.Stat] // the marker, as a recent renewal left it
+	vetting vetting
 	pool    *session.Pool[*conn]
 }
 
@@ -71,13 +75,17 @@ func ACL(acl ...zk.ACL) Option { return func(s *Store) { s.acl = slices.Clone(ac
 // TLS connects with TLS, to the servers' secureClientPort.
 func TLS(config *tls.Config) Option { return func(s *Store) { s.tls = config } }
 
+// FailoverGrace is how long this client begins no hold after it has seen that ZooKeeper
+// lost data. The default is 10 s, and 0 turns it off. In a URL it is failover_grace.
+func FailoverGrace(d time.Duration) Option { return func(s *Store) { s.grace = d } }
+
 // New returns a store on the ensemble at these host:port addresses. It makes no
 // request.
 //
 // It cannot borrow a *zk.Conn, which is one session with one time-out that it
 // does not tell.
 func New(servers []string, opts ...Option) (*Store, error) {
-	s := &Store{servers: slices.Clone(servers), root: "/baton", lastSeq: lastSeq}
+	s := &Store{servers: slices.Clone(servers), root: "/baton", lastSeq: lastSeq, grace: storekit.DefaultGrace}
 	for _, opt := range opts {
 		opt(s)
 	}
@@ -93,17 +101,14 @@ func New(servers []string, opts ...Option) (*Store, error) {
 		s.acl = zk.WorldACL(zk.PermAll)
 	}
 	s.pool = session.NewPool(session.Config[*conn]{
-		Open: s.connect, CheckCost: 30, Size: s.pathSize, MaxSize: maxSessionPaths, MaxSessions: maxSessions,
+		Open: s.connect, CheckCost: 30, Grace: s.grace, Marks: true,
+		Size: s.pathSize, MaxSize: maxSessionPaths, MaxSessions: maxSessions,
 	})
 	return s, nil
 }
 
-func open(ctx context.Context, u *url.URL) (driver.Driver, error) {
-	target, err := clusterurl.Parse(u, "2181")
-	if err != nil {
-		return nil, err
-	}
-	opts := []Option{TLS(target.TLS)}
+func open(ctx context.Context, target clusterurl.Target) (driver.Driver, error) {
+	opts := []Option{TLS(target.TLS), FailoverGrace(target.Grace)}
 	if target.Path != "" {
 		opts = append(opts, Root(target.Path))
 	}
@@ -114,7 +119,7 @@ func open(ctx context.Context, u *url.URL) (driver.Driver, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := s.pool.With(ctx, func(*conn) error { return nil }); err != nil {
+	if err := s.pool.With(ctx, func(c *conn) error { return do(ctx, c, c.vetIfInUse) }); err != nil {
 		return nil, errors.Join(err, s.Close())
 	}
 	return s, nil
@@ -122,7 +127,7 @@ func open(ctx context.Context, u *url.URL) (driver.Driver, error) {
 
 // Features implements [driver.Driver].
 func (s *Store) Features() driver.Features {
-	return driver.Features{Fair: true, Shared: true, Counted: true, StrictRelease: true}
+	return driver.Features{Fair: true, Shared: true, Counted: true, StrictRelease: true, Revoke: true}
 }
 
 // Enqueue implements [driver.Driver].
@@ -135,11 +140,8 @@ func (s *Store) Renew(ctx context.Context, c driver.Claim) (driver.Status, error
 	return s.pool.Renew(ctx, c)
 }
 
-// Release implements [driver.Driver].
+// Release implements [driver.Driver]. A delay ends early if the claim's session does.
 func (s *Store) Release(ctx context.Context, r driver.Release) error {
-	if r.After > 0 {
-		return fmt.Errorf("%w: ZooKeeper cannot delay a release", errors.ErrUnsupported)
-	}
 	return s.pool.Release(ctx, r)
 }
 

@@ -32,19 +32,22 @@ func TestOnOneServer(t *testing.T) {
 	t.Parallel()
 	server := zkserver.Start(t)
 	for name, run := range map[string]func(*testing.T, *testserver.Store){
-		"StoredLayout":                   storedLayout,
-		"AnotherFormatIsRefused":         anotherFormatIsRefused,
-		"SequenceRestartsBeforeOverflow": sequenceRestarts,
-		"DigestKeepsOthersOut":           digestKeepsOthersOut,
-		"WrongPasswordOnAnUnusedRoot":    wrongPasswordOnAnUnusedRoot,
-		"ACLLetsOthersListButNotLock":    aclLetsOthersList,
-		"MinHoldIsUnsupported":           minHoldIsUnsupported,
-		"RefusedClaimsHoldUpNoRemoval":   refusedClaimsHoldUpNoRemoval,
-		"NamesGoAsFastAsTheyCome":        namesGoAsFastAsTheyCome,
-		"OthersAreSeenUnderBatonsNode":   othersAreSeenUnderANodeThatBatonMade,
-		"ANamesNodeMayBeReplaced":        aNamesNodeMayBeReplaced,
-		"ChangedDataIsNoRelease":         changedDataIsNoRelease,
-		"NoRightAboveTheRootIsNeeded":    noRightAboveTheRootIsNeeded,
+		"StoredLayout":                    storedLayout,
+		"AnotherFormatIsRefused":          anotherFormatIsRefused,
+		"SequenceRestartsBeforeOverflow":  sequenceRestarts,
+		"DigestKeepsOthersOut":            digestKeepsOthersOut,
+		"WrongPasswordOnAnUnusedRoot":     wrongPasswordOnAnUnusedRoot,
+		"ACLLetsOthersListButNotLock":     aclLetsOthersList,
+		"MinHoldIsUnsupported":            minHoldIsUnsupported,
+		"RefusedClaimsHoldUpNoRemoval":    refusedClaimsHoldUpNoRemoval,
+		"NamesGoAsFastAsTheyCome":         namesGoAsFastAsTheyCome,
+		"OthersAreSeenUnderBatonsNode":    othersAreSeenUnderANodeThatBatonMade,
+		"ANamesNodeMayBeReplaced":         aNamesNodeMayBeReplaced,
+		"ChangedDataIsNoRelease":          changedDataIsNoRelease,
+		"RevocationIsAMarkInTheNode":      revocationIsAMarkInTheNode,
+		"RevokedNodeIsRemovedByItsClient": aRevokedNodeIsRemovedByItsOwnClient,
+		"ForeignClaimIsBrokenAtOnce":      aForeignClaimGoesAtOnceAndItsSuccessorStays,
+		"NoRightAboveTheRootIsNeeded":     noRightAboveTheRootIsNeeded,
 	} {
 		t.Run(name, func(t *testing.T) { run(t, server) })
 	}

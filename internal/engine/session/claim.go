@@ -22,24 +22,54 @@ type claim[S Session] struct {
 	token    int64
 	entry    *entry[S] // from then on, until it is removed
 	deadline time.Time
-	timer    *time.Timer // drops the claim at its deadline
+	timer    *time.Timer // ends the claim at its deadline
 
-	holding  bool
-	waiting  bool // its caller was told so, and it is not dropped
-	woken    bool // it was told to ask again, because it may hold
-	deferred bool // it waits only for the end of the pool's grace
-
-	// A dropped claim never holds again: a request to remove it may be on its
-	// way. Its node may stay until keep.
-	dropped  bool
-	keep     time.Time
-	lapsed   bool // it was dropped at its deadline
-	released bool // Release was called
-	moving   bool // Move was called
+	state   state
+	checked moment    // the latest request that showed its node unmarked was sent then
+	ahead   string    // the ID that was last reported as directly ahead
+	keep    time.Time // its node may stay until then, once it has ended
 
 	// A claim is remembered until it is removed and its caller knows. Else a
 	// repeated Enqueue would add it anew, for a late removal to take away.
 	removed, callerKnows bool
+	nodeStays            bool // it is removed only from the pool, so a release goes by its ID
+}
+
+// A state is where a claim stands for its caller. It only ever rises, except
+// from woken to waiting.
+type state uint8
+
+const (
+	joining state = iota // its caller has had no answer yet
+	waiting              // its caller was told so
+	woken                // it was told to ask again, because it may hold
+	holding              // its caller was told so, or has said so after a hand-off
+	moving               // it holds, and its node is being taken off the session
+
+	// A claim that has ended never holds again: a request to remove it may be
+	// on its way.
+	lost     // the store does not have it on this session, or cannot grant it
+	lapsed   // it was not renewed in time
+	released // Release was called
+)
+
+func (s state) waits() bool { return s == waiting || s == woken }
+func (s state) holds() bool { return s == holding || s == moving }
+func (s state) ended() bool { return s >= lost }
+
+// setLocked is the one way to a state in which the claim waits, or from it.
+func (c *claim[S]) setLocked(next state) {
+	waited := c.state.waits()
+	c.state = next
+	if waited {
+		c.queue.waiters--
+	}
+	if next.waits() {
+		c.queue.waiters++
+	}
+	if waited || next.waits() {
+		c.queue.planLocked()
+	}
 }
 
 // Enqueue implements driver.Driver.
@@ -133,7 +163,7 @@ func (s *sharedSession[S]) admit(dc driver.Claim, size int) (c *claim[S], isNew 
 		Claim: dc, on: s, queue: s.joinQueueLocked(dc.Name), size: size,
 		added: attempt{done: make(chan struct{})}, deadline: time.Now().Add(dc.TTL),
 	}
-	c.timer = time.AfterFunc(dc.TTL, func() { c.dropIfLapsed() })
+	c.timer = time.AfterFunc(dc.TTL, func() { c.endIfLapsed() })
 	s.pool.claims[c.ID] = c
 	if s.ctx.Err() != nil { // given up since it was acquired
 		c.forgetLocked()
@@ -146,7 +176,7 @@ func (c *claim[S]) send(ctx context.Context) (moment, error) {
 	defer close(c.added.done)
 	p, q := c.on.pool, c.queue
 	p.mu.Lock()
-	since, lastToken, read := q.nowLocked(), p.lastToken, q.claims <= shortQueue && q.length <= shortQueue
+	since, read := q.nowLocked(), q.claims <= shortQueue && q.length <= shortQueue
 	p.unlock()
 
 	own, nodes, err := c.on.session.Add(ctx, c.Claim, read)
@@ -157,7 +187,7 @@ func (c *claim[S]) send(ctx context.Context) (moment, error) {
 	case storekit.IsFinal(err), err == nil && own.Key == "":
 		c.forgetLocked()
 	case err == nil:
-		p.noteTokenLocked(own.Token, lastToken)
+		c.checked = since
 		q.insertLocked(c, own, since)
 		if nodes != nil {
 			q.replaceLocked(nodes, since)
@@ -167,22 +197,21 @@ func (c *claim[S]) send(ctx context.Context) (moment, error) {
 }
 
 func (c *claim[S]) renew(ctx context.Context, began time.Time, held bool) (driver.Status, error) {
-	if c.dropIfLapsed() {
+	if c.endIfLapsed() {
 		return gone, nil
 	}
 	if err := c.added.wait(ctx); err != nil {
 		return driver.Status{}, err
 	}
-	until, err := c.on.renew(ctx, began)
+	until, since, err := c.renewSession(ctx, began, held)
 	if err != nil {
 		return c.failed(err)
 	}
 	p := c.on.pool
 	p.mu.Lock()
-	since, unseen := c.queue.nowLocked(), c.key == ""
-	if held && c.waiting { // by a hand-off inside the process
-		c.holding = true
-		c.queue.setWaitingLocked(c, false)
+	unseen := c.key == ""
+	if held && c.state.waits() { // by a hand-off inside the process
+		c.setLocked(holding)
 	}
 	p.unlock()
 	if unseen {
@@ -191,6 +220,46 @@ func (c *claim[S]) renew(ctx context.Context, began time.Time, held bool) (drive
 		}
 	}
 	return c.look(ctx, since, storekit.Left(until, began))
+}
+
+// renewSession returns how long the session lives, and the moment from which answers about
+// nodes count. If it is slow, a holder's node is asked about meanwhile, which saves a round trip.
+func (c *claim[S]) renewSession(ctx context.Context, began time.Time, held bool) (until time.Time, since moment, err error) {
+	p := c.on.pool
+	var early *time.Timer
+	var shown chan moment
+	if held {
+		shown = make(chan moment, 1)
+		early = time.AfterFunc(min(c.on.ttl, storekit.DefaultGrace)/32, func() { shown <- c.confirmNode(ctx) })
+	}
+	until, err = c.on.renew(ctx, began)
+	if held && !early.Stop() && err == nil {
+		since = <-shown
+	}
+	if since == 0 {
+		p.mu.Lock()
+		defer p.unlock()
+		since = c.queue.nowLocked()
+	}
+	return until, since, err
+}
+
+// confirmNode returns the moment before a request that has shown the claim's node, or zero.
+func (c *claim[S]) confirmNode(ctx context.Context) moment {
+	p := c.on.pool
+	p.mu.Lock()
+	own, key, sent := c.entry, c.key, c.queue.nowLocked()
+	p.unlock()
+	if own == nil {
+		return 0
+	}
+	if found, err := c.on.session.Confirm(ctx, key); err != nil || found != Present {
+		return 0
+	}
+	p.mu.Lock()
+	defer p.unlock()
+	own.seen, c.checked = max(own.seen, sent), max(c.checked, sent)
+	return sent
 }
 
 // search looks for a claim whose Add was not answered.
@@ -207,6 +276,7 @@ func (c *claim[S]) search(ctx context.Context, since moment) error {
 	case own.Key == "":
 		c.forgetUnseenLocked()
 	case own.Elsewhere:
+		c.letNodeStayLocked()
 		c.forgetLocked()
 	default:
 		c.queue.insertLocked(c, own, since)
@@ -227,8 +297,8 @@ func (c *claim[S]) notifyLocked(n driver.Notice) {
 
 // wakeLocked has a waiter ask again, because it may hold.
 func (c *claim[S]) wakeLocked() {
-	if !c.woken {
-		c.woken = true
+	if c.state == waiting {
+		c.state = woken
 		c.notifyLocked(driver.Notice{})
 	}
 }

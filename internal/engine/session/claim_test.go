@@ -2,6 +2,7 @@ package session
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"sync"
 	"testing"
@@ -9,6 +10,7 @@ import (
 	"time"
 
 	"github.com/baton/baton/driver"
+	"github.com/baton/baton/internal/storekit"
 )
 
 // keep renews a hold for this long.
@@ -164,7 +166,7 @@ func TestASessionThatExpiredWhileIdleIsReplacedAtOnce(t *testing.T) {
 	})
 }
 
-func TestNothingIsGrantedForAWhileAfterTheStoreForgotClaims(t *testing.T) {
+func TestTheWaitIsReportedAfterTheStoreForgotClaims(t *testing.T) {
 	for sign, forget := range map[string]func(*world, *Pool[*standIn]){
 		"ASessionEndsEarly": func(w *world, p *Pool[*standIn]) {
 			a, b := w.claim(p, "a").enqueue(driver.Holding), w.claim(p, "b").enqueue(driver.Holding)
@@ -173,25 +175,29 @@ func TestNothingIsGrantedForAWhileAfterTheStoreForgotClaims(t *testing.T) {
 				w.Error("the session's other hold was not told")
 			}
 		},
-		"TokensGoBack": func(w *world, p *Pool[*standIn]) {
-			w.claim(p, "a").enqueue(driver.Holding).release(nil)
-			w.with(func() { w.token = 0 })
-		},
+		"TheStoreShowsIt": func(_ *world, p *Pool[*standIn]) { p.NoteLoss() },
 	} {
 		t.Run(sign, func(t *testing.T) {
 			inWorld(t, func(t *testing.T, w *world) {
 				p := w.pool()
+				other := w.claim(p, "on another session")
+				other.TTL *= 2
+				other.enqueue(driver.Holding)
 				forget(w, p)
-				try := w.claim(p, "job")
-				try.Try = true
-				try.enqueue(driver.Busy)
-				c := w.claim(p, "job").enqueue(driver.Waiting)
-				time.Sleep(lossGrace / 2)
-				if c.renew(driver.Waiting); c.status.Recheck != lossGrace/2 || c.hinted() {
-					w.Errorf("half-way, Recheck is %v, or the waiter was woken", c.status.Recheck)
+				c := w.claim(p, "job").enqueue(driver.Holding)
+				if !other.warned.Load() {
+					w.Error("a hold that has made no request was not told of the wait")
 				}
-				time.Sleep(lossGrace / 2)
-				c.renew(driver.Holding)
+				for left := storekit.DefaultGrace; left > 0; left -= storekit.DefaultGrace / 2 {
+					if g := c.status.Grace; g == nil || g.Left != left {
+						w.Errorf("the wait is %v, want %v", g, left)
+					}
+					time.Sleep(storekit.DefaultGrace / 2)
+					c.renew(driver.Holding)
+				}
+				if c.status.Grace != nil {
+					w.Errorf("the wait goes on: %v", c.status.Grace)
+				}
 			})
 		})
 	}
@@ -250,5 +256,73 @@ func TestAHoldersRenewalPassesAFloodOfJoins(t *testing.T) {
 			t.Error("the renewal waited")
 		}
 		joins.Wait()
+	})
+}
+
+func marking(c *Config[*standIn]) { c.Marks = true }
+
+func (c *caller) revokeBy(p *Pool[*standIn]) {
+	c.w.Helper()
+	if err := p.Release(c.w.Context(), driver.Release{Name: c.Name, ID: c.ID, After: ttl, Revoke: true}); err != nil {
+		c.w.Fatal(err)
+	}
+}
+
+func TestARevokedClaimKeepsItsSessionOpenUntilItsNodeHasGone(t *testing.T) {
+	inWorld(t, func(t *testing.T, w *world) {
+		p := w.pool(marking)
+		c := w.claim(p, "job").enqueue(driver.Holding)
+		c.revokeBy(p)
+		c.renew(driver.Gone)
+		for _, want := range []bool{false, true} {
+			time.Sleep(2 * idleTime)
+			w.with(func() {
+				if w.sessions[0].closed != want {
+					t.Errorf("the session is closed: %v, want %v", !want, want)
+				}
+			})
+			if !want {
+				c.release(nil)
+			}
+		}
+	})
+}
+
+// The holder has only had a notice, so the pool still knows the claim.
+func TestARevokedClaimCanBeReleasedAfterANotice(t *testing.T) {
+	inWorld(t, func(t *testing.T, w *world) {
+		p := w.pool(marking)
+		c := w.claim(p, "job").enqueue(driver.Holding)
+		c.revokeBy(w.pool(marking))
+		if _, err := p.find(c.ID).renew(t.Context(), time.Now(), true); err != nil || !c.lost.Load() {
+			t.Fatalf("the holder was not told: %v", err)
+		}
+		if c.release(nil); w.size() != 0 {
+			t.Error("the claim stays")
+		}
+	})
+}
+
+func TestAClaimThatWasRevokedBeforeItSawItsGrantNeverHolds(t *testing.T) {
+	inWorld(t, func(t *testing.T, w *world) {
+		p, other := w.pool(marking), w.pool(marking)
+		w.hook(nil, failing("Add", errLost))
+		c := w.claim(p, "job").failToEnqueue(errLost)
+		c.revokeBy(other)
+		c.enqueue(driver.Gone)
+	})
+}
+
+func TestALongSessionIsRenewedAtEveryCheckIn(t *testing.T) {
+	inWorld(t, func(t *testing.T, w *world) {
+		w.timeout = time.Hour
+		c := w.claim(w.pool(), "job")
+		c.TTL = time.Hour
+		c.enqueue(driver.Holding)
+		time.Sleep(storekit.DefaultGrace / 3)
+		w.hook(failing("Renew", errLost), nil)
+		if _, err := c.pool.Renew(t.Context(), c.Claim); !errors.Is(err, errLost) {
+			t.Errorf("the check-in gave %v", err)
+		}
 	})
 }

@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/baton/baton/driver"
+	"github.com/baton/baton/internal/storekit"
 	"github.com/baton/baton/internal/storekit/queue"
 )
 
@@ -23,7 +24,8 @@ var errLost = errors.New("lost on the way")
 // A world is a store in memory, with the faults that a test asks for.
 type world struct {
 	*testing.T
-	ids atomic.Int64
+	ids     atomic.Int64
+	timeout time.Duration // of a session
 
 	mu       sync.Mutex
 	nodes    []stored // of all names, oldest first
@@ -39,8 +41,9 @@ type world struct {
 
 type stored struct {
 	Node
-	claim driver.Claim
-	on    *standIn
+	claim  driver.Claim
+	on     *standIn
+	marked bool // by a delayed release, which never ends
 }
 
 // A standIn is a Session on a world.
@@ -52,12 +55,12 @@ type standIn struct {
 func inWorld(t *testing.T, run func(*testing.T, *world)) {
 	t.Helper()
 	synctest.Test(t, func(t *testing.T) {
-		run(t, &world{T: t, changed: make(chan struct{}), calls: map[string]int{}})
+		run(t, &world{T: t, timeout: ttl, changed: make(chan struct{}), calls: map[string]int{}})
 	})
 }
 
 func (w *world) pool(change ...func(*Config[*standIn])) *Pool[*standIn] {
-	config := Config[*standIn]{CheckCost: 1, Open: func(context.Context, time.Duration) (*standIn, error) {
+	config := Config[*standIn]{CheckCost: 1, Grace: storekit.DefaultGrace, Open: func(context.Context, time.Duration) (*standIn, error) {
 		s := &standIn{world: w}
 		w.with(func() { w.sessions = append(w.sessions, s) })
 		return s, nil
@@ -163,10 +166,10 @@ func (s *standIn) request(ctx context.Context, method, id string, apply func() e
 	return err
 }
 
-func (s *standIn) Timeout() time.Duration { return ttl }
+func (s *standIn) Timeout() time.Duration { return s.timeout }
 
 func (s *standIn) Renew(ctx context.Context) (time.Time, error) {
-	until := time.Now().Add(ttl)
+	until := time.Now().Add(s.timeout)
 	return until, s.request(ctx, "Renew", "", func() error { return nil })
 }
 
@@ -184,7 +187,7 @@ func (s *standIn) Add(ctx context.Context, c driver.Claim, read bool) (own Node,
 	err = s.request(ctx, "Add", c.ID, func() error {
 		s.token++
 		own = Node{Key: "key " + c.ID, ID: c.ID, Mode: c.Mode, Owner: c.Owner, Token: s.token, Place: s.token}
-		if s.nodes = append(s.nodes, stored{own, c, s}); read {
+		if s.nodes = append(s.nodes, stored{own, c, s, false}); read {
 			nodes = s.queueLocked(c.Name)
 		}
 		return nil
@@ -219,12 +222,17 @@ func (s *standIn) Check(ctx context.Context, keys []string, _ bool) ([]Presence,
 	return answers, s.request(ctx, "Check", "", func() error {
 		s.read += len(keys)
 		for i, key := range keys {
-			if s.hasLocked(key) {
-				answers[i] = Present
+			if j := slices.IndexFunc(s.nodes, func(n stored) bool { return n.Key == key }); j >= 0 {
+				answers[i] = map[bool]Presence{false: Present, true: Elsewhere}[s.nodes[j].marked]
 			}
 		}
 		return nil
 	})
+}
+
+func (s *standIn) Confirm(ctx context.Context, key string) (Presence, error) {
+	answers, err := s.Check(ctx, []string{key}, true)
+	return answers[0], err
 }
 
 func (s *standIn) Await(ctx context.Context, key string) error {
@@ -247,6 +255,10 @@ func (s *standIn) Await(ctx context.Context, key string) error {
 
 func (s *standIn) Remove(ctx context.Context, r driver.Release, _ string) error {
 	return s.request(ctx, "Remove", r.ID, func() error {
+		if i := slices.IndexFunc(s.nodes, func(n stored) bool { return n.ID == r.ID }); i >= 0 && r.After > 0 {
+			s.nodes[i].marked = true
+			return nil
+		}
 		if !s.deleteLocked(func(n stored) bool { return n.ID == r.ID }) {
 			return driver.ErrGone
 		}
@@ -264,7 +276,8 @@ type caller struct {
 	status driver.Status
 	hints  chan struct{}
 
-	lost, granted atomic.Bool // by a notice
+	lost, warned atomic.Bool // by a notice; the second of a wait
+	ahead        sync.Map    // the IDs that notices have named
 }
 
 func (w *world) claim(p *Pool[*standIn], name string) *caller {
@@ -274,7 +287,15 @@ func (w *world) claim(p *Pool[*standIn], name string) *caller {
 			c.lost.Store(true)
 		}
 		if n.State == driver.Holding {
-			c.granted.Store(true)
+			w.Errorf("claim %s was granted by a notice", c.ID)
+		}
+		if n.Grace != nil {
+			c.warned.Store(true)
+			return
+		}
+		if n.Ahead != "" {
+			c.ahead.Store(n.Ahead, true)
+			return
 		}
 		select {
 		case c.hints <- struct{}{}:
@@ -326,6 +347,12 @@ func (c *caller) release(want error) {
 	if err := c.pool.Release(c.w.Context(), driver.Release{Name: c.Name, ID: c.ID, Strict: true}); !errors.Is(err, want) {
 		c.w.Fatalf("the release of %v gave %v, want %v", c, err, want)
 	}
+}
+
+// follows reports whether a reply or a notice has named the other as directly ahead.
+func (c *caller) follows(other *caller) bool {
+	_, noticed := c.ahead.Load(other.ID)
+	return noticed || c.status.Ahead == other.ID
 }
 
 // hinted takes a notice, if one has come.

@@ -32,10 +32,12 @@ type step[S Session] struct {
 // The session is good for lease.
 func (c *claim[S]) look(ctx context.Context, since moment, lease time.Duration) (driver.Status, error) {
 	p, q := c.on.pool, c.queue
+	var asked []*entry[S]
 	for round := 0; ; round++ {
 		p.mu.Lock()
-		st, next, err := c.decideLocked(since, round)
+		st, next, err := c.decideLocked(since, round, asked)
 		if next != nil {
+			asked = next.check
 			next.sent, next.lastRead = q.nowLocked(), q.readAt
 		}
 		p.unlock()
@@ -44,7 +46,7 @@ func (c *claim[S]) look(ctx context.Context, since moment, lease time.Duration) 
 		case err != nil, next == nil && st.State == driver.Gone:
 			return st, err
 		case next == nil && st.State == driver.Busy:
-			_, err = c.release(ctx, driver.Release{})
+			_, err = c.release(ctx, driver.Release{Name: c.Name, ID: c.ID})
 			return st, err
 		case next == nil:
 			st.Lease = min(lease, c.TTL)
@@ -60,15 +62,18 @@ func (c *claim[S]) look(ctx context.Context, since moment, lease time.Duration) 
 	}
 }
 
-// decideLocked returns the claim's status, or the step that it needs first.
-func (c *claim[S]) decideLocked(since moment, round int) (driver.Status, *step[S], error) {
-	if c.dropped {
+// decideLocked returns the claim's status, or the step that it needs first. The
+// step before has asked about these entries.
+func (c *claim[S]) decideLocked(since moment, round int, asked []*entry[S]) (driver.Status, *step[S], error) {
+	if c.state.ended() {
 		return gone, nil, nil
 	}
 	own, q := c.entry, c.queue
-	checkOwn := &step[S]{check: []*entry[S]{own}, urgent: c.holding || c.woken}
-	if c.holding {
-		if own.seen < since {
+	checkOwn := &step[S]{check: []*entry[S]{own}, urgent: c.state.holds() || c.state == woken}
+	marks := c.on.pool.config.Marks
+	mayBeRevoked := own.seen < since || marks && c.checked < since
+	if c.state.holds() {
+		if mayBeRevoked {
 			return driver.Status{}, checkOwn, nil
 		}
 		return c.confirmLocked(driver.Status{State: driver.Holding}), nil, nil
@@ -77,7 +82,7 @@ func (c *claim[S]) decideLocked(since moment, round int) (driver.Status, *step[S
 	ahead := q.aheadLocked(own)
 	if i := slices.IndexFunc(ahead, func(e *entry[S]) bool { return e.Err != nil && e.seen >= since }); i >= 0 {
 		err := ahead[i].Err
-		c.dropLocked(0)
+		c.endLocked(lost, 0)
 		c.reapLaterLocked()
 		return driver.Status{}, nil, err
 	}
@@ -88,10 +93,19 @@ func (c *claim[S]) decideLocked(since moment, round int) (driver.Status, *step[S
 		return driver.Status{}, c.placeStepLocked(ahead, round), nil
 	case len(doubtful) > 0:
 		return driver.Status{}, c.blockerStepLocked(ahead, doubtful, since, round), nil
-	case own.seen < since:
+	case own.seen < since, len(blocking) == 0 && mayBeRevoked:
 		return driver.Status{}, checkOwn, nil
+	case c.Try && marks && mayBeOverdue(blocking, asked):
+		return driver.Status{}, &step[S]{check: slices.Clone(blocking)}, nil
 	}
 	return c.recordLocked(ahead, len(blocking) > 0, since), nil, nil
+}
+
+// mayBeOverdue reports whether another session's blocker has not been asked about.
+// It may have been released with a delay that is over. A waiter's watch sees to that.
+func mayBeOverdue[S Session](blocking, asked []*entry[S]) bool {
+	sameKey := func(a, b *entry[S]) bool { return a.Key == b.Key }
+	return slices.ContainsFunc(blocking, func(e *entry[S]) bool { return e.claim == nil }) && !slices.EqualFunc(blocking, asked, sameKey)
 }
 
 // doubtfulLocked returns the blockers that may have gone unnoticed.
@@ -99,7 +113,7 @@ func (c *claim[S]) doubtfulLocked(blocking []*entry[S], since moment) (doubtful 
 	if !c.Try && c.queue.behindFrontLocked(c) {
 		return nil
 	}
-	trustWatches := c.waiting && len(blocking) > maxRechecks
+	trustWatches := c.state.waits() && len(blocking) > maxRechecks
 	for _, e := range blocking {
 		if e.seen < since && (!trustWatches || c.queue.watches[e.Key] == nil) {
 			doubtful = append(doubtful, e)
@@ -125,7 +139,7 @@ func (c *claim[S]) placeStepLocked(ahead []*entry[S], round int) *step[S] {
 // that is cheaper.
 func (c *claim[S]) blockerStepLocked(ahead, doubtful []*entry[S], since moment, round int) *step[S] {
 	q := c.queue
-	if c.woken || round > 0 {
+	if c.state == woken || round > 0 {
 		// One blocker has gone, so those before it have probably gone too.
 		var rest []*entry[S]
 		for _, e := range ahead {
@@ -142,11 +156,11 @@ func (c *claim[S]) blockerStepLocked(ahead, doubtful []*entry[S], since moment, 
 			return &step[S]{}
 		}
 	}
-	checks, renewal := len(doubtful)+1, c.waiting && !c.woken && round == 0
+	checks, renewal := len(doubtful)+1, c.state == waiting && round == 0
 	if round > 1 || checks > maxChecks || !renewal && checks*q.on.pool.config.CheckCost > max(q.length, len(q.entries)) {
 		return &step[S]{}
 	}
-	return &step[S]{check: append(doubtful, c.entry), urgent: c.woken}
+	return &step[S]{check: append(doubtful, c.entry), urgent: c.state == woken || round > 0}
 }
 
 // check asks which of a step's nodes are still there.
@@ -177,11 +191,16 @@ func (c *claim[S]) check(ctx context.Context, next *step[S]) error {
 			}
 		}
 		e.seen = max(e.seen, next.sent)
-		if answers[i] == Absent {
+		switch own := e.claim; {
+		case answers[i] == Absent:
 			q.deleteLocked(e)
 			changed = true
-		} else if answers[i] == Elsewhere && e.claim != nil {
-			e.claim.loseLocked()
+		case own == nil:
+		case answers[i] == Elsewhere:
+			own.letNodeStayLocked()
+			own.loseLocked()
+		default:
+			own.checked = max(own.checked, next.sent)
 		}
 	}
 	if next.follows != nil && answers[0] != Absent && c.entry != nil {
@@ -190,7 +209,9 @@ func (c *claim[S]) check(ctx context.Context, next *step[S]) error {
 		}
 	}
 	if changed {
-		c.woken = true // it is about to decide, and needs no notice
+		if c.state == waiting {
+			c.state = woken // it is about to decide, and needs no notice
+		}
 		q.planLocked()
 	}
 	return nil
@@ -198,11 +219,8 @@ func (c *claim[S]) check(ctx context.Context, next *step[S]) error {
 
 // recordLocked settles the state of a claim that did not hold before.
 func (c *claim[S]) recordLocked(ahead []*entry[S], blocked bool, since moment) driver.Status {
-	grace := time.Until(c.on.pool.graceEnd)
-	c.woken, c.deferred = false, !blocked && grace > 0
-	if !blocked && !c.deferred {
-		c.holding = true
-		c.queue.setWaitingLocked(c, false)
+	if !blocked {
+		c.setLocked(holding)
 		return c.confirmLocked(driver.Status{State: driver.Holding})
 	}
 	st := driver.Status{State: driver.Waiting}
@@ -210,17 +228,15 @@ func (c *claim[S]) recordLocked(ahead []*entry[S], blocked bool, since moment) d
 		st.Holder = ahead[0].Owner
 	}
 	if c.Try {
-		c.dropLocked(0)
+		c.endLocked(lost, 0)
 		st.State = driver.Busy
 		return st
 	}
-	if c.deferred {
-		st.Recheck = grace
-	}
 	if len(ahead) > 0 && c.entry.placed {
-		st.Ahead = ahead[len(ahead)-1].ID
+		c.ahead = ahead[len(ahead)-1].ID
+		st.Ahead = c.ahead
 	}
-	c.queue.setWaitingLocked(c, true)
+	c.setLocked(waiting)
 	return c.confirmLocked(st)
 }
 
@@ -228,6 +244,6 @@ func (c *claim[S]) recordLocked(ahead []*entry[S], blocked bool, since moment) d
 func (c *claim[S]) confirmLocked(st driver.Status) driver.Status {
 	c.deadline = time.Now().Add(c.TTL)
 	c.timer.Reset(c.TTL)
-	st.Token = c.token
+	st.Token, st.Grace = c.token, c.on.pool.graceLocked()
 	return st
 }

@@ -11,16 +11,9 @@ import (
 	"github.com/baton/baton/internal/storekit"
 )
 
-const (
-	// anyTTL is the TTL of a session that is opened for no claim. It is baton's
-	// default, so that claims are likely to use it afterwards.
-	anyTTL = 10 * time.Second
-
-	// lossGrace is how long nothing is granted once the store is seen to have
-	// forgotten claims. Holders with a TTL up to that are told by then. It is
-	// fixed, so that one long lease cannot stall a client.
-	lossGrace = 10 * time.Second
-)
+// anyTTL is the TTL of a session that is opened for no claim. It is baton's
+// default, so that claims are likely to use it afterwards.
+const anyTTL = 10 * time.Second
 
 var errClosed = errors.New("the store is closed")
 
@@ -33,6 +26,14 @@ type Config[S Session] struct {
 	// one.
 	CheckCost int
 
+	// Grace is the wait after the store is seen to have lost data.
+	Grace time.Duration
+
+	// Marks says that a node cannot leave its session, so a delayed release only
+	// marks it. Queue does not show the mark. Check and Await remove a node whose
+	// delay is over.
+	Marks bool
+
 	// Size, if set, is how much of a session a claim takes. A session has room
 	// for MaxSize, and claims spread over up to MaxSessions for each TTL.
 	Size                 func(driver.Claim) int
@@ -43,19 +44,16 @@ type Config[S Session] struct {
 // driver.Driver that deal with claims.
 type Pool[S Session] struct {
 	config  Config[S]
-	ctx     context.Context // ends at Close
-	cancel  context.CancelFunc
-	workers sync.WaitGroup
+	workers *storekit.Workers
 
 	// mu also guards what changes in sessions, queues and claims. It is
 	// released with unlock.
-	mu        sync.Mutex
-	current   map[time.Duration][]*sharedSession[S] // the sessions that take new claims, by TTL
-	opening   map[time.Duration]*attempt
-	claims    map[string]*claim[S] // by ID
-	notices   []notice             // for unlock to send
-	lastToken int64                // the highest that the store has given this client
-	graceEnd  time.Time            // nothing is granted before it
+	mu       sync.Mutex
+	current  map[time.Duration][]*sharedSession[S] // the sessions that take new claims, by TTL
+	opening  map[time.Duration]*attempt
+	claims   map[string]*claim[S] // by ID
+	notices  []notice             // for unlock to send
+	graceEnd time.Time            // of the wait after the store was seen to forget claims
 }
 
 type notice struct {
@@ -97,12 +95,10 @@ func (a *attempt) wait(ctx context.Context) error {
 
 // NewPool returns a pool that opens sessions as it needs them.
 func NewPool[S Session](config Config[S]) *Pool[S] {
-	p := &Pool[S]{
-		config: config, current: map[time.Duration][]*sharedSession[S]{}, opening: map[time.Duration]*attempt{},
-		claims: map[string]*claim[S]{},
+	return &Pool[S]{
+		config: config, workers: storekit.NewWorkers(), claims: map[string]*claim[S]{},
+		current: map[time.Duration][]*sharedSession[S]{}, opening: map[time.Duration]*attempt{},
 	}
-	p.ctx, p.cancel = context.WithCancel(context.Background())
-	return p
 }
 
 // unlock releases the mutex, and sends the notices that arose under it.
@@ -183,7 +179,7 @@ func (p *Pool[S]) join(ctx context.Context, ttl time.Duration, size int) (*share
 }
 
 func (p *Pool[S]) joinLocked(ttl time.Duration, size int) (*sharedSession[S], error) {
-	if p.ctx.Err() != nil {
+	if p.Life().Err() != nil {
 		return nil, errClosed
 	}
 	claims := 0
@@ -209,37 +205,52 @@ func (p *Pool[S]) open(ctx context.Context, ttl time.Duration, a *attempt) {
 
 	p.mu.Lock()
 	delete(p.opening, ttl)
-	closed := p.ctx.Err() != nil
-	if err == nil && !closed {
+	closed := false
+	if err == nil {
 		s := newSharedSession(p, opened, ttl)
-		p.current[ttl] = append(p.current[ttl], s)
-		p.workers.Go(s.runReaper)
+		if closed = !p.workers.Go(s.runReaper); !closed {
+			p.current[ttl] = append(p.current[ttl], s)
+		}
 	}
 	p.unlock()
-	if err == nil && closed {
+	if closed {
 		opened.Close(true)
 	}
 }
 
-// noteTokenLocked takes a new token, and the highest that was known before it
-// was asked for. Tokens go back only if the store has lost data.
-func (p *Pool[S]) noteTokenLocked(token, before int64) {
-	if token <= before {
-		p.lastToken = 0
-		p.startGraceLocked()
-	}
-	p.lastToken = max(p.lastToken, token)
+// NoteLoss starts the wait, because the store has lost data.
+func (p *Pool[S]) NoteLoss() {
+	p.mu.Lock()
+	defer p.unlock()
+	p.startGraceLocked()
 }
 
-func (p *Pool[S]) startGraceLocked() { p.graceEnd = time.Now().Add(lossGrace) }
+// Grace returns the rest of that wait, or nil.
+func (p *Pool[S]) Grace() *driver.Grace {
+	p.mu.Lock()
+	defer p.unlock()
+	return p.graceLocked()
+}
+
+// startGraceLocked tells every claim, since none of them may be about to get a reply.
+func (p *Pool[S]) startGraceLocked() {
+	p.graceEnd = time.Now().Add(p.config.Grace)
+	if grace := p.graceLocked(); grace != nil {
+		for _, c := range p.claims {
+			c.notifyLocked(driver.Notice{Grace: grace})
+		}
+	}
+}
+
+func (p *Pool[S]) graceLocked() *driver.Grace {
+	if left := time.Until(p.graceEnd); left > 0 {
+		return &driver.Grace{Left: left, Reason: "the store has lost data, and may have forgotten locks (see failover_grace)"}
+	}
+	return nil
+}
 
 // Life returns a context that ends at Close.
-func (p *Pool[S]) Life() context.Context { return p.ctx }
+func (p *Pool[S]) Life() context.Context { return p.workers.Life() }
 
 // Close stops the pool. A session that still has claims is left to expire.
-func (p *Pool[S]) Close() {
-	p.mu.Lock()
-	p.cancel()
-	p.unlock()
-	p.workers.Wait()
-}
+func (p *Pool[S]) Close() { p.workers.Stop() }

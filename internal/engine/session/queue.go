@@ -28,8 +28,6 @@ type knownQueue[S Session] struct {
 	readAt  moment   // when that reading was sent
 	reading *attempt // nil unless one is under way
 
-	doubtedAt moment // when a release last found its claim gone
-
 	waiters int         // own claims that wait
 	fronts  []*claim[S] // those of them that can hold next
 	watches map[string]*watch
@@ -112,6 +110,7 @@ func (q *knownQueue[S]) insertLocked(c *claim[S], own Node, sent moment) {
 func (q *knownQueue[S]) deleteLocked(e *entry[S]) {
 	if i := slices.Index(q.entries, e); i >= 0 {
 		q.entries = slices.Delete(q.entries, i, i+1)
+		q.reportAheadLocked(i)
 	}
 	if c := e.claim; c != nil {
 		c.entry, e.claim = nil, nil
@@ -139,6 +138,7 @@ func (q *knownQueue[S]) replaceLocked(nodes []Node, sent moment) {
 			e = &others[i]
 			e.Node = n
 		} else if n.Elsewhere {
+			e.claim.letNodeStayLocked()
 			lost = append(lost, e.claim)
 		}
 		entries[i], e.placed, e.seen = e, true, max(e.seen, sent)
@@ -158,7 +158,24 @@ func (q *knownQueue[S]) replaceLocked(nodes []Node, sent moment) {
 	for _, c := range lost {
 		c.loseLocked()
 	}
+	for i := range q.entries {
+		q.reportAheadLocked(i)
+	}
 	q.planLocked()
+}
+
+// reportAheadLocked tells a waiter that another of the session's claims is directly
+// ahead of it, so that package baton can hand the lock on. Its own reply may not
+// have shown that: a claim joins a long queue without reading it.
+func (q *knownQueue[S]) reportAheadLocked(i int) {
+	if i == 0 || i == len(q.entries) {
+		return
+	}
+	before, e := q.entries[i-1], q.entries[i]
+	if c := e.claim; c != nil && c.state.waits() && e.placed && before.claim != nil && c.ahead != before.ID {
+		c.ahead = before.ID
+		c.notifyLocked(driver.Notice{Token: c.token, Ahead: c.ahead})
+	}
 }
 
 // read reads the whole queue, or else waits for the reading that is under way.

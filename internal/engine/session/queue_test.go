@@ -101,8 +101,8 @@ func (c *caller) race(r *rand.Rand) {
 		}
 		c.w.with(func() {
 			for i, n := range c.w.nodes {
-				if n.ID == st.Ahead && i+1 < len(c.w.nodes) && c.w.nodes[i+1].ID != c.ID {
-					c.w.Errorf("claim %s is not directly ahead of %v", st.Ahead, c)
+				if _, noticed := c.ahead.Load(n.ID); (noticed || n.ID == st.Ahead) && i+1 < len(c.w.nodes) && c.w.nodes[i+1].ID != c.ID {
+					c.w.Errorf("claim %s is not directly ahead of %v", n.ID, c)
 				}
 			}
 		})
@@ -178,7 +178,7 @@ func TestAReleaseOfASemaphoreWakesOneWaiterOfEachClientAtMost(t *testing.T) {
 	})
 }
 
-func TestAnUnlockHandsOffToTheOwnWaiterDirectlyBehind(t *testing.T) {
+func TestOwnWaitersLearnWhichClaimIsDirectlyAhead(t *testing.T) {
 	inWorld(t, func(t *testing.T, w *world) {
 		p := w.pool()
 		callers := []*caller{w.claim(p, "job").enqueue(driver.Holding)}
@@ -190,49 +190,33 @@ func TestAnUnlockHandsOffToTheOwnWaiterDirectlyBehind(t *testing.T) {
 		}
 		stranger := w.claim(w.pool(), "job").enqueue(driver.Waiting)
 		last := w.claim(p, "job").enqueue(driver.Waiting)
+		callers[30].release(nil)
+		callers = slices.Delete(callers, 30, 31)
 		asked := 0
 		for i, c := range callers {
-			if i > 0 && !c.granted.Load() {
+			if i > 0 && !c.follows(callers[i-1]) {
 				c.renew(driver.Holding)
 				asked++
 			}
 			c.release(nil)
 		}
-		if followHints([]*caller{stranger, last}); asked > 1 || !stranger.Held || last.Held || last.granted.Load() {
+		if followHints([]*caller{stranger, last}); asked > 1 || !stranger.Held || last.Held || last.follows(callers[len(callers)-1]) {
 			t.Errorf("%d waiters had to ask; the stranger is %v, and the last %v", asked, stranger.status.State, last.status.State)
 		}
 	})
 }
 
-func TestHandOffsStopOnceAReleaseHasFoundItsHoldGone(t *testing.T) {
+func TestTheRenewalOfAHandedOffHoldAsksTheStore(t *testing.T) {
 	inWorld(t, func(t *testing.T, w *world) {
-		p := w.pool()
-		holder := w.claim(p, "job").enqueue(driver.Holding)
-		heir, next := w.claim(p, "job").enqueue(driver.Waiting), w.claim(p, "job").enqueue(driver.Waiting)
-		last := w.claim(p, "job").enqueue(driver.Waiting)
-		w.with(func() { w.deleteLocked(func(stored) bool { return true }) })
-		w.claim(w.pool(), "job").enqueue(driver.Holding)
-
-		w.hook(failing("Check", errLost), nil)
-		holder.release(driver.ErrGone)
-		w.hook(nil, nil)
-		if heir.release(driver.ErrGone); next.granted.Load() || last.granted.Load() {
-			t.Error("the lock was handed on in a queue that the store no longer has")
-		}
-	})
-}
-
-func TestTheHeirOfALostHoldIsCheckedAtOnce(t *testing.T) {
-	inWorld(t, func(t *testing.T, w *world) {
-		for _, heirToo := range []bool{false, true} {
+		for heirToo, want := range map[bool]driver.State{false: driver.Holding, true: driver.Gone} {
 			p, name := w.pool(), fmt.Sprint(heirToo)
 			holder, heir := w.claim(p, name).enqueue(driver.Holding), w.claim(p, name).enqueue(driver.Waiting)
 			if w.breakClaim(holder.ID); heirToo {
 				w.breakClaim(heir.ID)
 			}
-			if holder.release(driver.ErrGone); !heir.granted.Load() || heir.lost.Load() != heirToo {
-				t.Errorf("the heir is granted: %v, broken: %v, told so: %v", heir.granted.Load(), heirToo, heir.lost.Load())
-			}
+			holder.release(driver.ErrGone)
+			heir.Held = true
+			heir.renew(want)
 		}
 	})
 }

@@ -29,7 +29,7 @@ func (s *sharedSession[S]) wakeReaper() { storekit.Signal(s.reaperWake) }
 
 // runReaper is the session's one goroutine. It removes what must go, and closes
 // the session when it has no more use.
-func (s *sharedSession[S]) runReaper() {
+func (s *sharedSession[S]) runReaper(context.Context) {
 	rest := min(s.ttl/2, idleTime)
 	for reaped := time.Now(); s.ctx.Err() == nil; {
 		failures := s.reap()
@@ -40,11 +40,7 @@ func (s *sharedSession[S]) runReaper() {
 		if s.retireIfUnused(time.Since(reaped) > reapTime+rest) {
 			break
 		}
-		select {
-		case <-time.After(pause):
-		case <-s.reaperWake:
-		case <-s.ctx.Done():
-		}
+		storekit.Sleep(s.ctx, pause, s.reaperWake)
 	}
 	s.pool.mu.Lock()
 	empty := s.users == 0

@@ -6,13 +6,15 @@ import (
 	"time"
 
 	"github.com/baton/baton/driver"
+	"github.com/baton/baton/internal/storekit"
 )
 
 // Release implements driver.Driver. If it fails for a claim of this client, the
-// removal is tried again in the background.
+// removal is tried again in the background. A revocation always goes through the
+// store, from which the holder learns of it.
 func (p *Pool[S]) Release(ctx context.Context, r driver.Release) (err error) {
 	var wasGone bool
-	if c := p.find(r.ID); c != nil {
+	if c := p.find(r.ID); c != nil && !r.Revoke {
 		wasGone, err = c.release(ctx, r)
 		p.noteCallerKnows(r.ID)
 	} else {
@@ -24,7 +26,7 @@ func (p *Pool[S]) Release(ctx context.Context, r driver.Release) (err error) {
 	return err
 }
 
-// removeByID removes a claim that is not on one of the pool's sessions.
+// removeByID removes a claim as any client could.
 func (p *Pool[S]) removeByID(ctx context.Context, r driver.Release) (wasGone bool, err error) {
 	first := true
 	err = p.With(ctx, func(s S) error {
@@ -47,9 +49,9 @@ func (p *Pool[S]) Move(id string, move func(S) error) (removing bool, err error)
 		return false, nil
 	}
 	p.mu.Lock()
-	c.moving = true
+	c.setLocked(max(c.state, moving))
 	p.unlock()
-	if !c.dropIfLapsed() {
+	if !c.endIfLapsed() {
 		if err := move(c.on.session); err != nil {
 			return false, err
 		}
@@ -57,32 +59,28 @@ func (p *Pool[S]) Move(id string, move func(S) error) (removing bool, err error)
 	defer p.noteCallerKnows(id)
 	p.mu.Lock()
 	defer p.unlock()
-	if !c.dropped {
+	if !c.state.ended() {
+		c.letNodeStayLocked()
 		c.forgetLocked()
 	}
-	return c.lapsed || c.released, nil
+	return c.state != lost, nil
 }
 
 // release reports wasGone only if no earlier release can be the cause.
 func (c *claim[S]) release(ctx context.Context, r driver.Release) (wasGone bool, err error) {
 	p := c.on.pool
-	c.dropIfLapsed()
+	c.endIfLapsed()
 	p.mu.Lock()
-	first, ended, removed := !c.released, c.dropped, c.removed
-	var heir *claim[S]
-	if r.Strict && r.After <= 0 && !ended {
-		heir = c.handOffLocked()
-	}
-	c.released = true
-	c.dropLocked(r.After)
+	first, ended, removed, nodeStays := c.state != released, c.state.ended(), c.removed, c.nodeStays
+	c.endLocked(released, r.After)
 	p.unlock()
+	if nodeStays {
+		return p.removeByID(ctx, r)
+	}
 	if removed {
 		return first, nil
 	}
 	err = c.remove(ctx)
-	if errors.Is(err, driver.ErrGone) {
-		c.queue.doubt(ctx, heir)
-	}
 	if err == nil || errors.Is(err, driver.ErrGone) {
 		return first && (ended || err != nil), nil
 	}
@@ -96,7 +94,7 @@ func (c *claim[S]) release(ctx context.Context, r driver.Release) (wasGone bool,
 	return first && ended, err
 }
 
-// remove makes one try at removing a dropped claim.
+// remove makes one try at removing a claim that has ended.
 func (c *claim[S]) remove(ctx context.Context) error {
 	p := c.on.pool
 	p.mu.Lock()
@@ -111,6 +109,9 @@ func (c *claim[S]) remove(ctx context.Context) error {
 	if c.entry != nil && key != "" && r.After == 0 {
 		c.queue.deleteLocked(c.entry)
 	}
+	if err == nil && r.After > 0 {
+		c.letNodeStayLocked()
+	}
 	if key == "" {
 		c.forgetUnseenLocked()
 	}
@@ -118,30 +119,27 @@ func (c *claim[S]) remove(ctx context.Context) error {
 	return err
 }
 
-// dropIfLapsed drops the claim if its time is up, and reports whether it is
-// dropped.
-func (c *claim[S]) dropIfLapsed() bool {
+// endIfLapsed ends the claim if its time is up, and reports whether it has ended.
+func (c *claim[S]) endIfLapsed() bool {
 	c.on.pool.mu.Lock()
 	defer c.on.pool.unlock()
-	if !c.dropped && !time.Now().Before(c.deadline) {
-		c.lapsed = true
-		c.dropLocked(0)
+	if !c.state.ended() && !time.Now().Before(c.deadline) {
+		c.endLocked(lapsed, 0)
 		c.reapLaterLocked()
 	}
-	return c.dropped
+	return c.state.ended()
 }
 
-// dropLocked ends the claim for its caller. One that has lapsed or was released
+// endLocked ends the claim for its caller. One that has lapsed or was released
 // at once cannot be kept any more.
-func (c *claim[S]) dropLocked(after time.Duration) {
+func (c *claim[S]) endLocked(how state, after time.Duration) {
 	if after <= 0 {
 		c.keep = time.Time{}
-	} else if !c.dropped {
+	} else if !c.state.ended() {
 		c.keep = time.Now().Add(after)
 	}
-	c.dropped = true
 	c.timer.Stop()
-	c.queue.setWaitingLocked(c, false)
+	c.setLocked(max(c.state, how))
 }
 
 func (c *claim[S]) reapLaterLocked() {
@@ -151,9 +149,36 @@ func (c *claim[S]) reapLaterLocked() {
 	}
 }
 
+// letNodeStayLocked is for a claim that is about to be forgotten, though its node is
+// in the store. A marked node would go with its session, perhaps while its holder
+// is still at work, so it stays a user of the session until it has gone.
+func (c *claim[S]) letNodeStayLocked() {
+	if c.removed {
+		return
+	}
+	c.nodeStays = true
+	s, key := c.on, c.key
+	if !s.pool.config.Marks || key == "" {
+		return
+	}
+	s.users++
+	s.size += c.size
+	s.pool.workers.Go(func(context.Context) {
+		for {
+			err := s.session.Await(s.ctx, key)
+			if err == nil {
+				s.leave(c.size)
+			}
+			if err == nil || s.endIfExpired(err) || !storekit.Pause(s.ctx, pollPause) {
+				return
+			}
+		}
+	})
+}
+
 // loseLocked forgets a claim that the store no longer has, and tells its caller.
 func (c *claim[S]) loseLocked() {
-	if !c.dropped && !c.moving {
+	if c.state < moving {
 		c.notifyLocked(driver.Notice{State: driver.Gone})
 	}
 	c.forgetLocked()
@@ -175,7 +200,7 @@ func (c *claim[S]) forgetLocked() {
 		return
 	}
 	c.removed = true
-	c.dropLocked(0)
+	c.endLocked(lost, 0)
 	if c.callerKnows {
 		delete(c.on.pool.claims, c.ID)
 	}

@@ -19,6 +19,7 @@ import (
 	"time"
 
 	"github.com/baton/baton/driver"
+	"github.com/baton/baton/internal/storekit"
 )
 
 // ErrExpired says that the store has ended a session, and its claims with it.
@@ -34,7 +35,8 @@ type Session interface {
 	Timeout() time.Duration
 
 	// Renew returns a time until which the session is sure to live. That is at
-	// least 2/3 of Timeout after the call began.
+	// least 2/3 of Timeout after the call began. If the store no longer has what
+	// it showed this client, on any session, Renew calls [Pool.NoteLoss] first.
 	Renew(ctx context.Context) (time.Time, error)
 
 	// Add puts a node for the claim at the end of its queue. If read is set, it
@@ -53,11 +55,16 @@ type Session interface {
 	// holder's, or decides who holds next.
 	Check(ctx context.Context, keys []string, urgent bool) ([]Presence, error)
 
+	// Confirm is Check for a holder's node, while Renew has not returned yet. So it
+	// must not lag.
+	Confirm(ctx context.Context, key string) (Presence, error)
+
 	// Await returns nil once the node with this key is gone, and only then.
 	Await(ctx context.Context, key string) error
 
 	// Remove removes a claim's node, which has this key unless key is empty. It
 	// returns [driver.ErrGone] if it is sure that the node had gone before.
+	// It honours r.After and r.Revoke.
 	Remove(ctx context.Context, r driver.Release, key string) error
 
 	// Close frees what the client keeps for the session. It may end the
@@ -91,5 +98,9 @@ type Presence uint8
 const (
 	Absent    Presence = iota
 	Present            // and perhaps on this session
-	Elsewhere          // on another session
+	Elsewhere          // on another session, or released with a delay
 )
+
+// Stall is how long checks wait for a request in flight before they get another. All
+// share one connection, so this only spreads them over the time that a slow store takes.
+func Stall(timeout time.Duration) time.Duration { return min(timeout, storekit.DefaultGrace) / 16 }

@@ -48,19 +48,22 @@ func newSharedSession[S Session](p *Pool[S], opened S, ttl time.Duration) *share
 		reaperWake: make(chan struct{}, 1), routine: make(chan struct{}, maxRoutine),
 		queues: map[string]*knownQueue[S]{}, pendingRemovals: map[*claim[S]]struct{}{},
 	}
-	s.ctx, s.cancel = context.WithCancel(p.ctx)
+	s.ctx, s.cancel = context.WithCancel(p.Life())
 	return s
 }
 
 // renew returns a time until which the session lives. It shares a recent
 // renewal, even one that is still in flight. An older one may be stuck on a dead
 // server, and does not hold up the next.
+//
+// However long the session is, recent means about a second. Only a renewal shows
+// a loss of data, and that the server which answers reads still has its quorum.
 func (s *sharedSession[S]) renew(ctx context.Context, began time.Time) (time.Time, error) {
 	length := min(s.ttl, s.session.Timeout())
 	for {
 		s.pool.mu.Lock()
 		a := s.renewal
-		mine := a == nil || storekit.Left(a.sent.Add(length/8), began) <= 0 ||
+		mine := a == nil || storekit.Left(a.sent.Add(min(length, storekit.DefaultGrace)/8), began) <= 0 ||
 			a.finished() && (a.err != nil || storekit.Left(a.until, began) < length*2/3)
 		if mine {
 			a = newAttempt()

@@ -24,19 +24,6 @@ type watch struct {
 	planned moment // when it was last found to be needed
 }
 
-func (q *knownQueue[S]) setWaitingLocked(c *claim[S], waiting bool) {
-	switch {
-	case waiting && !c.waiting:
-		q.waiters++
-	case !waiting && c.waiting:
-		q.waiters--
-	case !waiting:
-		return
-	}
-	c.waiting = waiting
-	q.planLocked()
-}
-
 // behindFrontLocked reports whether the claim cannot hold before an earlier own
 // waiter does. It then needs no watch, and need not know what else is ahead.
 func (q *knownQueue[S]) behindFrontLocked(c *claim[S]) bool {
@@ -53,15 +40,13 @@ func (q *knownQueue[S]) planLocked() {
 	var walk queue.Walk
 	for i, left := 0, q.waiters; i < len(q.entries) && left > 0; i++ {
 		c := q.entries[i].claim
-		if c == nil || !c.waiting {
+		if c == nil || !c.state.waits() {
 			walk.Next(q.entries[i].Mode, 0)
 			continue
 		}
 		left--
 		if walk.Next(c.Mode, c.Limit) == driver.Holding {
-			if !c.deferred {
-				c.wakeLocked()
-			}
+			c.wakeLocked()
 			continue
 		}
 		if !q.behindFrontLocked(c) {
@@ -85,7 +70,7 @@ func (q *knownQueue[S]) watchLocked(c *claim[S], blocking []*entry[S], now momen
 	for _, e := range blocking {
 		if w := q.watches[e.Key]; w != nil {
 			w.planned = now
-		} else if !c.woken && q.on.ctx.Err() == nil {
+		} else if c.state != woken && q.on.ctx.Err() == nil {
 			q.startWatchLocked(e, now)
 		}
 	}
@@ -99,7 +84,7 @@ func (q *knownQueue[S]) startWatchLocked(e *entry[S], now moment) {
 		q.watches = map[string]*watch{}
 	}
 	q.watches[key] = w
-	s.pool.workers.Go(func() {
+	s.pool.workers.Go(func(context.Context) {
 		defer stop()
 		if own && !storekit.Pause(ctx, ownWatchDelay) {
 			return

@@ -42,6 +42,10 @@ type Server interface {
 	// Writable returns nil if the server would confirm a write now. It may hang
 	// as that write would, and leaves nothing behind.
 	Writable(ctx context.Context) error
+
+	// TransactIf is Transact that fails with ErrOtherServer unless the condition
+	// is true. That takes no further round trip.
+	TransactIf(ctx context.Context, condition string, buckets []int, statements []string, each Each) error
 }
 
 // A Remover is a Database for which one statement alone is much cheaper than a
@@ -52,7 +56,12 @@ type Remover interface {
 	Remove(ctx context.Context, statement string) (bool, error)
 }
 
+// An urgentKey's value says whether the transaction only renews.
 type urgentKey struct{}
+
+// Renews reports whether the transaction with this context only renews holds, and so is
+// repeated if it fails.
+func Renews(ctx context.Context) bool { return ctx.Value(urgentKey{}) == true }
 
 // Urgent reports whether a hold or a hand-off depends on the transaction with
 // this context.
@@ -71,6 +80,12 @@ var (
 	ErrReadOnly = errors.New("the server is read-only, as a replica is; name the primary in the URL")
 	// ErrBehind marks a new claim that would have passed an older one.
 	ErrBehind = errors.New("the token counter has gone back behind a live claim")
+	// ErrOtherServer marks a transaction whose condition was false.
+	ErrOtherServer = errors.New("the server or its data has changed")
+	// ErrFull marks a connection that was refused because there are too many.
+	ErrFull = errors.New("no connection is free")
+	// ErrLogin marks a login that was rejected. That is final only before the first has worked.
+	ErrLogin = errors.New("the login was rejected")
 )
 
 type noTables struct{}

@@ -3,11 +3,11 @@ package sqlstore
 import (
 	"context"
 	"fmt"
-	"slices"
-	"sync"
 	"time"
 
 	"github.com/baton/baton/driver"
+	"github.com/baton/baton/internal/storekit"
+	"github.com/baton/baton/internal/storekit/finding"
 )
 
 // A Check judges one setting of a database.
@@ -21,38 +21,39 @@ type Check struct {
 }
 
 // Undone ends the sentence about a fault that makes the store forget a commit.
-const Undone = " can undo a grant, which allows a second holder and a repeated token"
+const Undone = " can undo a grant, so that its holder loses the lock"
+
+// Deposed ends the sentence about a replica that can be promoted without having confirmed every commit.
+const Deposed = Undone + ", and an old primary that runs on can grant it to a second holder"
 
 // Examine runs the checks, and then compares the database's clock with ours.
 // now is the dialect's Now.
 func Examine(ctx context.Context, s *Store, now string, checks []Check) []driver.Finding {
 	var findings []driver.Finding
 	if _, replicates := s.config.Hosts[0].(Server); replicates {
-		findings = append(findings, s.examineHosts(ctx))
+		findings = append(findings, finding.Of("primary", s.examineHosts(ctx)), finding.Of("failover wait", s.examineGrace()))
 	}
 	for _, c := range checks {
 		var setting string
 		err := s.query(ctx, c.Query, Into(&setting))
-		f := driver.Finding{Check: c.Name, Verdict: driver.OK, Detail: c.Shows + " is " + setting}
-		if err != nil {
-			f.Verdict, f.Detail = driver.Unknown, err.Error()
-		} else if !c.Safe(setting) {
-			f.Verdict, f.Detail, f.Fix = driver.Risk, f.Detail+": "+c.Risk, c.Fix
+		f := finding.OK(c.Shows + " is " + setting)
+		if !c.Safe(setting) {
+			f = finding.Risk(f.Detail+": "+c.Risk, c.Fix)
 		}
-		findings = append(findings, f)
+		findings = append(findings, Judge(c.Name, f, err))
 	}
-	return append(findings, s.examineClock(ctx, now))
+	return append(findings, finding.Of("clock", s.examineClock(ctx, now)))
 }
 
 // Judge completes a finding, which is a risk if it has a fix.
 func Judge(check string, f driver.Finding, err error) driver.Finding {
-	switch f.Check, f.Verdict = check, driver.OK; {
+	switch {
 	case err != nil:
-		return driver.Finding{Check: check, Verdict: driver.Unknown, Detail: err.Error()}
+		return finding.Of(check, finding.Unknown(err.Error()))
 	case f.Fix != "":
-		f.Verdict = driver.Risk
+		return finding.Of(check, finding.Risk(f.Detail, f.Fix))
 	}
-	return f
+	return finding.Of(check, finding.OK(f.Detail))
 }
 
 // Primary returns the host to which requests go.
@@ -62,42 +63,44 @@ func Primary(s *Store) Database { return s.hosts.current.Load().Database }
 func (s *Store) examineHosts(ctx context.Context) driver.Finding {
 	ctx, cancel := context.WithTimeout(ctx, backgroundTimeout)
 	defer cancel()
-	failures := make([]error, len(s.config.Hosts))
-	var wg sync.WaitGroup
-	for i, db := range s.config.Hosts {
-		wg.Go(func() { failures[i] = writable(ctx, db) })
+	run := "0"
+	if s.prepared.Load() {
+		run = s.dialect.Identity.Run
 	}
-	wg.Wait()
-	f := driver.Finding{Check: "primary", Verdict: driver.OK, Detail: "one server takes writes"}
-	switch first := slices.Index(failures, nil); {
-	case first < 0:
-		f.Verdict, f.Fix = driver.Risk, "name the primary in the URL, or all the servers that can become it"
-		f.Detail = "no server confirms a write, so no lock can be taken: " + Primary(s).Classify(failures[0]).Error()
-	case slices.Contains(failures[first+1:], nil):
-		f.Verdict, f.Fix = driver.Risk, "stop the old primary, or make it a read-only replica"
-		f.Detail = "several of the URL's servers take writes, and each can grant the same lock"
+	switch servers, err := s.writableServers(ctx, run); {
+	case servers == 0:
+		return finding.Risk("no server confirms a write, so no lock can be taken: "+err.Error(),
+			"name the primary in the URL, or all the servers that can become it")
+	case servers > 1:
+		return finding.Risk(rivalsRisk, rivalsFix)
 	}
-	return f
+	return finding.OK("one server takes writes")
+}
+
+func (s *Store) examineGrace() driver.Finding {
+	seen := fmt.Sprintf("nothing is granted for %v after a failover, restart or restore", s.config.Grace)
+	if s.config.Grace < storekit.DefaultGrace {
+		return finding.Risk(seen+": a holder whose claim was forgotten may not have stopped by then", "take failover_grace out of the URL")
+	}
+	return finding.OK(seen)
 }
 
 func (s *Store) examineClock(ctx context.Context, clock string) driver.Finding {
 	var now, ahead int64
 	sent := time.Now()
 	if err := s.query(ctx, "SELECT "+clock, Into(&now)); err != nil {
-		return driver.Finding{Check: "clock", Verdict: driver.Unknown, Detail: err.Error()}
+		return finding.Unknown(err.Error())
 	}
 	// The database read its clock at some moment during the request.
 	theirs := time.UnixMilli(now)
 	skew := max(0, sent.Sub(theirs), time.Until(theirs)).Truncate(time.Millisecond)
-	f := driver.Finding{Check: "clock", Verdict: driver.OK, Detail: fmt.Sprintf("the database's clock is %v from this machine's", skew)}
+	seen := fmt.Sprintf("the database's clock is %v from this machine's", skew)
 	if skew > time.Second {
-		f.Verdict, f.Fix = driver.Risk, "keep both in step with NTP, slewing and not stepping"
-		f.Detail += ": if it is stepped forward, leases end before their holders are told"
-	} else if s.prepared.Load() &&
-		s.query(ctx, "SELECT coalesce(max(since) - "+clock+", 0) FROM "+s.dialect.claims(), Into(&ahead)) == nil && ahead > 1000 {
-		f.Verdict, f.Fix = driver.Risk, "set the clock right, and break the locks whose holders have died"
-		f.Detail = fmt.Sprintf("the database's clock has gone back by %v or more, so older claims outlast their leases",
-			time.Duration(ahead/1000)*time.Second)
+		return finding.Risk(seen+": if it is stepped forward, leases end before their holders are told", "keep both in step with NTP, slewing and not stepping")
 	}
-	return f
+	if s.prepared.Load() && s.query(ctx, "SELECT coalesce(max(since) - "+clock+", 0) FROM "+s.dialect.claims(), Into(&ahead)) == nil && ahead > 1000 {
+		return finding.Risk(fmt.Sprintf("the database's clock has gone back by %v or more, so older claims outlast their leases", time.Duration(ahead/1000)*time.Second),
+			"set the clock right, and break the locks whose holders have died")
+	}
+	return finding.OK(seen)
 }

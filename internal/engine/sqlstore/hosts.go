@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -20,7 +21,8 @@ var errMoved = errors.New("another of the URL's servers has taken over")
 
 // hosts tracks which of a URL's servers is the primary. A client stays with a
 // server until a request there fails or stalls while another takes writes. The
-// choice is only about service: a deposed server cannot confirm a grant.
+// choice is only about service: the mark, and the replica that must confirm a
+// grant, keep the locks safe.
 type hosts struct {
 	current atomic.Pointer[host]
 
@@ -62,16 +64,52 @@ func (s *Store) findPrimary(ctx context.Context) error {
 	return nil
 }
 
+// refuseRivals fails if two of the hosts take writes and are different servers.
+// Two poolers before one server, or the nodes of one Galera cluster, are not.
+func (s *Store) refuseRivals(ctx context.Context) error {
+	if len(s.config.Hosts) == 1 {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, 2*suspectAfter)
+	defer cancel()
+	if servers, _ := s.writableServers(ctx, s.dialect.Identity.Run); servers > 1 {
+		return fmt.Errorf("%w: %s; %s", driver.ErrRefused, rivalsRisk, rivalsFix)
+	}
+	return nil
+}
+
+const (
+	rivalsRisk = "several of the URL's servers take writes, and each can grant the same lock"
+	rivalsFix  = "stop the old primary, or make it a read-only replica"
+)
+
+// writableServers counts the different values of run among the hosts that take
+// writes. It also returns the first host's failure.
+func (s *Store) writableServers(ctx context.Context, run string) (int, error) {
+	runs, failures := make([]string, len(s.config.Hosts)), make([]error, len(s.config.Hosts))
+	var wg sync.WaitGroup
+	for i, db := range s.config.Hosts {
+		wg.Go(func() {
+			failures[i] = s.request(ctx, db, func(ctx context.Context, db Database) error {
+				if err := writable(ctx, db); err != nil {
+					return err
+				}
+				return db.Query(ctx, "SELECT "+run, Into(&runs[i]))
+			})
+		})
+	}
+	wg.Wait()
+	slices.Sort(runs)
+	return len(slices.Compact(slices.DeleteFunc(runs, func(run string) bool { return run == "" }))), failures[0]
+}
+
 // onPrimary makes one request, and classifies its error. moved says that it
 // failed, and that the next one goes to another host.
 func (s *Store) onPrimary(ctx context.Context, request func(context.Context, Database) error) (moved bool, err error) {
 	h := s.hosts.current.Load()
 	if len(s.config.Hosts) == 1 {
-		if err = request(ctx, h.Database); err == nil {
-			return false, nil
-		}
 		// A server that has turned read-only is most likely in a failover.
-		if err = h.Classify(err); errors.Is(err, ErrReadOnly) && h.writes.Load() == 0 {
+		if err = s.request(ctx, h.Database, request); errors.Is(err, ErrReadOnly) && h.writes.Load() == 0 {
 			err = fmt.Errorf("%w: %w", driver.ErrRefused, err)
 		}
 		return false, err
@@ -86,10 +124,12 @@ func (s *Store) onPrimary(ctx context.Context, request func(context.Context, Dat
 		}
 	})
 	defer stalled.Stop()
-	if err = request(asking, h.Database); err == nil {
+	if err = s.request(asking, h.Database, request); err == nil {
 		return false, nil
 	}
-	if err = h.Classify(err); storekit.IsFinal(err) || errors.Is(err, ErrAgain) || errors.Is(err, ErrBehind) {
+	// A former primary refuses while it is rebuilt as a replica.
+	rebuilt := errors.Is(err, driver.ErrRefused) && s.prepared.Load()
+	if storekit.IsFinal(err) && !rebuilt || errors.Is(err, ErrAgain) || errors.Is(err, ErrBehind) || errors.Is(err, ErrOtherServer) {
 		return false, err
 	}
 	if s.prepared.Load() { // the core retries, and must not wait for a host that hangs
@@ -101,8 +141,11 @@ func (s *Store) onPrimary(ctx context.Context, request func(context.Context, Dat
 		case <-asking.Done():
 		}
 	}
-	if moved = h.chosen.Err() != nil; moved && errors.Is(err, context.Canceled) {
+	switch moved = h.chosen.Err() != nil; {
+	case moved && (rebuilt || errors.Is(err, context.Canceled)):
 		err = errMoved
+	case rebuilt && asking.Err() != nil:
+		err = fmt.Errorf("%s, and the URL's other servers have not answered yet", err.Error())
 	}
 	return moved, err
 }
@@ -124,7 +167,7 @@ func (s *Store) probeOthers(suspect *host) (ends []<-chan struct{}) {
 			s.workers.Go(func(ctx context.Context) {
 				ctx, cancel := context.WithTimeout(ctx, backgroundTimeout)
 				defer cancel()
-				if writable(ctx, db) == nil && suspect.writes.Load() == writes && h.current.CompareAndSwap(suspect, newHost(db)) {
+				if s.request(ctx, db, writable) == nil && suspect.writes.Load() == writes && h.current.CompareAndSwap(suspect, newHost(db)) {
 					suspect.leave()
 				}
 				h.mu.Lock()

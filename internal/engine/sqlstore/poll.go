@@ -2,11 +2,13 @@ package sqlstore
 
 import (
 	"context"
+	"math"
 	"slices"
 	"time"
 
 	"github.com/baton/baton/driver"
 	"github.com/baton/baton/internal/storekit"
+	"github.com/baton/baton/internal/storekit/wake"
 )
 
 const (
@@ -14,6 +16,8 @@ const (
 	defaultPoll = 100 * time.Millisecond
 	// shortestPoll is the pause for a waiter whose turn is about to come.
 	shortestPoll = 500 * time.Microsecond
+	// shortestStep is about the least time that a commit and the next client's poll take.
+	shortestStep = 3 * time.Millisecond
 	// quietPoll is the pause while a Notifier works, in case it fails unnoticed.
 	quietPoll = time.Second
 
@@ -25,8 +29,9 @@ const (
 
 // A pace is where a line's first waiter stands, and how fast the queue moves.
 type pace struct {
-	first   *waiter
+	first   *wake.Waiter
 	head    int64         // the token at the front of the queue
+	counted int64         // the head when the turns were last counted
 	ahead   int           // turns before its own
 	seen    time.Time     // when that was last read
 	moved   time.Time     // when the queue was last seen to move
@@ -36,7 +41,7 @@ type pace struct {
 }
 
 // rivals returns the mode of the claims that go before c one at a time.
-func (c *waiter) rivals() driver.Mode {
+func rivals(c *wake.Waiter) driver.Mode {
 	if c.Mode == driver.Counted {
 		return driver.Counted
 	}
@@ -45,35 +50,37 @@ func (c *waiter) rivals() driver.Mode {
 
 // observe lets the step fall at once but rise slowly. A client that oversleeps
 // stalls the queue, and others that took this for its pace would oversleep more.
-func (p *pace) observe(first *waiter, v *view, count int, now time.Time) {
-	seen := 0
+func (p *pace) observe(first *wake.Waiter, v *view, count int, now time.Time) {
+	seen, turns, joined := 0, 0, int64(0)
 	p.lapse = now.Add(first.TTL)
 	for _, r := range v.rows {
-		if r.token >= first.token {
+		if r.token >= first.Token {
 			break
 		}
 		if at := now.Add(r.left()); at.Before(p.lapse) {
 			p.lapse = at
 		}
-		if r.mode == first.rivals() {
-			seen++
+		if r.mode == rivals(first) {
+			if seen++; r.since != joined || r.mode != driver.Exclusive {
+				turns, joined = turns+1, r.since
+			}
 		}
 	}
-	exact := count != unknown || !v.cut(first.rivals()) || seen < v.depth(first.rivals())
-	if !exact {
-		seen = v.depth(first.rivals())
+	exact := count != unknown || !v.cut(rivals(first)) || seen < v.depth(rivals(first))
+	if !exact && rivals(first) != driver.Exclusive {
+		turns = v.depth(rivals(first))
 	}
-	ahead := max(1, max(seen, count)-max(0, first.Limit-1))
+	ahead := max(1, max(turns, count)-max(0, first.Limit-1))
 	head := p.head
 	if len(v.rows) > 0 {
 		head = v.rows[0].token
 	}
 	switch {
 	case first != p.first:
-		if p.first != nil && p.first.token == 0 { // all its turns have passed unseen
+		if p.first != nil && p.first.Token == 0 { // all its turns have passed unseen
 			p.step = min(p.step, now.Sub(p.seen)/time.Duration(p.ahead))
 		}
-		p.first, p.moved = first, now
+		p.first, p.moved, p.counted = first, now, 0
 	case !exact:
 		ahead = max(ahead, p.ahead)
 	case ahead < p.ahead:
@@ -82,7 +89,9 @@ func (p *pace) observe(first *waiter, v *view, count int, now time.Time) {
 	case head != p.head: // the count is at its limit
 		p.moved = now
 	}
-	p.head, p.ahead, p.seen = head, ahead, now
+	if p.head, p.ahead, p.seen = head, ahead, now; count != unknown {
+		p.counted = head
+	}
 }
 
 // pause is half the time until the waiter is likely to be next in line, so a
@@ -91,7 +100,8 @@ func (p *pace) observe(first *waiter, v *view, count int, now time.Time) {
 // may be up to ten times the longest, so that a crowd's polls do not add up.
 func (p *pace) pause(longest time.Duration) time.Duration {
 	still, distance := p.seen.Sub(p.moved), time.Duration(1+p.ahead/8)
-	pause := max(max(shortestPoll, still/4)*distance, min(p.step, time.Second)*time.Duration(p.ahead-1)/2)
+	before := time.Duration(p.ahead - 1)
+	pause := max(max(shortestPoll, still/4)*distance, min(max(p.step, shortestStep), time.Second)*before/2)
 	return min(pause, max(longest, min(longest*min(distance, 10), quietPoll)))
 }
 
@@ -109,32 +119,25 @@ func (p *pace) due(longest time.Duration, listening bool) time.Time {
 // due returns when to poll next, or false if nothing waits.
 func (w *waiters) due(longest time.Duration) (first time.Time, ok bool) {
 	listening := w.listening.Load()
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	for _, l := range w.lines {
-		if at := l.due(longest, listening); !ok || at.Before(first) {
+	for _, l := range w.All {
+		if at := l.State.due(longest, listening); !ok || at.Before(first) {
 			first, ok = at, true
 		}
 	}
-	return first, ok
+	return w.rested(first), ok
 }
 
 func (s *Store) keepPolling(ctx context.Context) {
 	for ctx.Err() == nil {
-		var timer <-chan time.Time
-		if at, ok := s.waiters.due(s.config.Poll); ok {
-			if !time.Now().Before(at) {
-				if s.poll(ctx) != nil {
-					storekit.Pause(ctx, min(s.config.Poll, quietPoll))
-				}
-				continue
+		switch at, waits := s.waiters.due(s.config.Poll); {
+		case !waits:
+			storekit.Sleep(ctx, math.MaxInt64, s.waiters.sooner)
+		case time.Now().Before(at):
+			storekit.Sleep(ctx, time.Until(at), s.waiters.sooner)
+		default:
+			if err := s.poll(ctx); err != nil {
+				storekit.Pause(ctx, storekit.AskedPause(err, min(s.config.Poll, quietPoll)))
 			}
-			timer = time.After(time.Until(at))
-		}
-		select {
-		case <-timer:
-		case <-s.waiters.sooner:
-		case <-ctx.Done():
 		}
 	}
 }
@@ -143,15 +146,15 @@ func (s *Store) keepPolling(ctx context.Context) {
 func (s *Store) poll(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, backgroundTimeout)
 	defer cancel()
-	w, r, firsts := &s.waiters, newResult(), map[string]waiter{}
+	w, r, firsts := &s.waiters, newResult(), map[string]wake.Waiter{}
+	counted := map[string]int64{} // the head of each queue when its first waiter's turns were counted
 	listening := w.listening.Load()
-	w.mu.Lock()
-	for name, l := range w.lines {
-		if _, crowded := s.crowds.Load(name); !crowded || !r.began.Before(l.due(s.config.Poll, listening)) {
-			r.views[name], firsts[name], l.stirred = &view{extent: whole}, *l.waiters[0], false
+	for name, l := range w.All {
+		if _, crowded := s.crowds.Load(name); !crowded || !r.began.Before(l.State.due(s.config.Poll, listening)) {
+			r.views[name], firsts[name], l.State.stirred = &view{extent: whole}, *l.Waiters[0], false
+			counted[name] = l.State.counted
 		}
 	}
-	w.mu.Unlock()
 	for len(r.views) > 0 {
 		if err := s.look(ctx, r); err != nil {
 			return err
@@ -164,7 +167,7 @@ func (s *Store) poll(ctx context.Context) error {
 			}
 			s.remember(name, v)
 			count := unknown
-			if first := firsts[name]; !listening && v.cut(first.rivals()) && find(v.rows, first.ID) < 0 {
+			if first := firsts[name]; !listening && v.cut(rivals(&first)) && find(v.rows, first.ID) < 0 && v.rows[0].token != counted[name] {
 				count = s.countAhead(ctx, &first)
 			}
 			w.review(name, v, r, count)
@@ -179,7 +182,11 @@ func (s *Store) look(ctx context.Context, r *result) error {
 	for name, v := range r.views {
 		s.narrow(name, v)
 	}
-	wholes, fronts := r.reads(s.dialect, 0)
+	d := *s.dialect
+	if checked := s.mark.Load(); checked != nil { // what another server shows is only a hint
+		d.Replicated, r.grace = "CASE WHEN "+checked.stands+" THEN "+d.Replicated+" ELSE 1 END", checked.grace()
+	}
+	wholes, fronts := r.reads(&d, 0)
 	_, err := s.read(ctx, r, func(ctx context.Context, db Database) error {
 		if len(fronts) == 0 {
 			return db.Query(ctx, wholes[0], r.scan)
@@ -189,9 +196,9 @@ func (s *Store) look(ctx context.Context, r *result) error {
 	return err
 }
 
-func (s *Store) countAhead(ctx context.Context, c *waiter) int {
+func (s *Store) countAhead(ctx context.Context, c *wake.Waiter) int {
 	count := int64(unknown)
-	statement := s.dialect.countAhead(c.Name, c.rivals(), c.token)
+	statement := s.dialect.countAhead(c.Name, rivals(c), c.Token)
 	_, _ = s.attempt(ctx, func(ctx context.Context, db Database) error { // it only sets the pace
 		return db.Transact(ctx, nil, []string{statement}, Into(&count))
 	})

@@ -9,10 +9,10 @@
 package sqlstore
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"math/rand/v2"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -38,9 +38,13 @@ type Config struct {
 	Hosts []Database
 	// Lanes is how many transactions are worth running at once.
 	Lanes int
+	// Connections is the size of each host's pool, or zero if it has no limit.
+	Connections int
 	// Poll is the longest pause between looks at a queue while a waiter is near
 	// its front. Zero is defaultPoll.
 	Poll time.Duration
+	// Grace is how long nothing is granted after a [Server] may have forgotten claims.
+	Grace time.Duration
 }
 
 // A Store implements [driver.Driver] and the optional interfaces that the SQL
@@ -49,8 +53,13 @@ type Store struct {
 	config  Config
 	hosts   hosts
 	batcher batch.Batcher[call, driver.Status]
+	looks   batch.Batcher[string, []driver.Entry]
+	access  map[Database]*access
 	waiters waiters
-	crowds  sync.Map // the names whose queues were lately too long to read whole
+	crowds  sync.Map                    // the names whose queues were lately too long to read whole
+	mark    atomic.Pointer[checkedMark] // nil until the first transaction
+
+	resultSize atomic.Int64 // about that of the latest results that tries have found
 
 	dialect   *Dialect // fixed once prepared is set
 	prepared  atomic.Bool
@@ -68,16 +77,23 @@ func New(config Config) *Store {
 	s := &Store{config: config, preparing: make(chan struct{}, 1)}
 	s.batcher.Send, s.batcher.Size, s.batcher.Lanes = s.send, batchSize, config.Lanes
 	s.batcher.Urgent = func(c *call) bool { return c.urgent }
-	s.batcher.Key = (*call).key
+	s.batcher.More, s.batcher.Yield = func(c *call) bool { return c.More }, true
+	s.batcher.Key, s.batcher.Places = (*call).key, s.places
+	s.looks.Send, s.looks.Size, s.looks.Lanes = s.sendLooks, looksPerRequest, config.Lanes
+	s.access = map[Database]*access{}
+	for _, db := range config.Hosts {
+		s.access[db] = newAccess(db, cmp.Or(config.Connections, defaultConnections))
+	}
+	s.resultSize.Store(driver.MaxCargo)
 	s.hosts.init(config.Hosts)
-	s.waiters.init()
+	s.waiters.sooner = make(chan struct{}, 1)
 	s.workers = storekit.NewWorkers()
 	return s
 }
 
 // Features implements [driver.Driver].
 func (s *Store) Features() driver.Features {
-	return driver.Features{Fair: true, Shared: true, Counted: true, MinHold: true, StrictRelease: true, Handles: true}
+	return driver.Features{Fair: true, Shared: true, Counted: true, MinHold: true, StrictRelease: true, Revoke: true, Handles: true}
 }
 
 // Enqueue implements [driver.Driver].
@@ -111,7 +127,10 @@ func (s *Store) ask(ctx context.Context, v verb, c driver.Claim) (driver.Status,
 
 // newCall registers a claim that may wait, since a wake can overtake the reply.
 func (s *Store) newCall(v verb, c driver.Claim) call {
-	hinted := !c.Try && !c.Held && s.waiters.add(c)
+	if v != enqueue {
+		c.Cargo = nil
+	}
+	hinted := !c.Try && !c.Held && s.waiters.Add(c)
 	return call{verb: v, Claim: c, urgent: c.Held || hinted}
 }
 
@@ -119,15 +138,19 @@ func (s *Store) newCall(v verb, c driver.Claim) call {
 func (s *Store) Release(ctx context.Context, r driver.Release) error {
 	st := driver.Status{State: driver.Gone}
 	if validID(r.ID) { // or no such claim can be there
-		s.waiters.leave(r.ID)
-		defer s.waiters.remove(r.ID)
+		s.waiters.Mute(r.ID) // so that a wake for it is not published
+		defer s.waiters.Remove(r.ID)
 		err := Prepare(ctx, s)
 		if err == nil {
-			st, err = s.batcher.Do(ctx, call{verb: release, Claim: driver.Claim{Name: r.Name, ID: r.ID, TTL: r.After}, urgent: true})
+			c := call{verb: release, Claim: driver.Claim{Name: r.Name, ID: r.ID, TTL: r.After, More: r.More, Cargo: r.Cargo}, revoke: r.Revoke}
+			c.urgent = !c.stores() // results come in bulk, and must not hold up the renewals
+			st, err = s.batcher.Do(ctx, c)
 		}
 		if err != nil {
 			return err
 		}
+	} else if r.Cargo != nil {
+		return fmt.Errorf("%w claim ID %q", driver.ErrInvalid, r.ID)
 	}
 	if r.Strict && st.State == driver.Gone {
 		return driver.ErrGone
@@ -172,6 +195,9 @@ func Prepare(ctx context.Context, s *Store) error {
 	}
 	// Looking first spares a role that may not create tables from trying to.
 	err := s.inspect(ctx)
+	if s.dialect != nil {
+		err = cmp.Or(s.refuseRivals(ctx), err)
+	}
 	if errors.Is(err, ErrNoTables) {
 		if _, err := s.attempt(ctx, func(ctx context.Context, db Database) error { return db.Create(ctx) }); err != nil {
 			return fmt.Errorf("creating baton's tables: %w", err)
@@ -181,10 +207,16 @@ func Prepare(ctx context.Context, s *Store) error {
 	if err != nil {
 		return err
 	}
+	s.sitOutRush(ctx)
 	// A short-lived process does its share here. A role that may only read
 	// cannot, and can still list.
 	_, _ = s.sweep(ctx)
 	s.workers.Go(s.keepSweeping)
+	for db, a := range s.access {
+		if _, limited := db.(Limited); limited {
+			s.workers.Go((&keeper{store: s, access: a}).run)
+		}
+	}
 	s.prepared.Store(true)
 	return nil
 }
@@ -220,17 +252,17 @@ func (s *Store) query(ctx context.Context, statement string, each Each, args ...
 // attempt repeats a request for as long as it loses races or another host takes
 // over. resent says that an earlier copy may have taken effect.
 func (s *Store) attempt(ctx context.Context, request func(context.Context, Database) error) (resent bool, err error) {
-	for pause := time.Millisecond; ; pause = min(2*pause, 20*time.Millisecond) {
+	for n := 0; ; n++ {
 		moved, err := s.onPrimary(ctx, request)
-		if !moved && !errors.Is(err, ErrAgain) || !storekit.Pause(ctx, rand.N(pause)) {
+		if !moved && !errors.Is(err, ErrAgain) || !storekit.Pause(ctx, storekit.Backoff(n, time.Millisecond, 20*time.Millisecond)) {
 			return resent, err
 		}
 		resent = resent || moved && !errors.Is(err, ErrReadOnly)
 	}
 }
 
-// Apply returns a store's settings after its options.
-func Apply[Settings any, Option ~func(*Settings)](opts []Option) (s Settings) {
+// Apply returns a store's default settings after its options.
+func Apply[Settings any, Option ~func(*Settings)](s Settings, opts []Option) Settings {
 	for _, opt := range opts {
 		opt(&s)
 	}

@@ -26,6 +26,7 @@ const (
 	frontPart               // the first claims of one mode
 	otherPart               // a claim asked for by its key, or the end of a queue
 	removedPart             // a claim that the transaction removes
+	valuePart               // a row of baton_responses: its key as the name, its size as the token and its value as the owner
 )
 
 const (
@@ -80,20 +81,25 @@ func (d *Dialect) selectHolders(name string) string {
 	return d.union([]string{writer, d.ofMode(name, driver.Shared) + before, d.ofMode(name, driver.Counted) + before}, nil)
 }
 
-// countAhead counts the claims of one mode before a token, up to farthest.
+// countAhead counts the turns of one mode before a token, among the first farthest claims.
+// Exclusive claims that joined together pass the lock on inside their process, and so are one turn.
 func (d *Dialect) countAhead(name string, mode driver.Mode, token int64) string {
-	return fmt.Sprintf("SELECT count(*) FROM (SELECT token FROM %s AND token < %s ORDER BY token LIMIT %d) AS ahead",
-		d.ofMode(name, mode), d.number(token), farthest)
+	turn := "token"
+	if mode == driver.Exclusive {
+		turn = "since"
+	}
+	return fmt.Sprintf("SELECT count(DISTINCT turn) FROM (SELECT %s AS turn FROM %s AND token < %s ORDER BY token LIMIT %d) AS ahead",
+		turn, d.ofMode(name, mode), d.number(token), farthest)
 }
 
 // keys is the condition for the calls' own rows, which reads no others.
 func (d *Dialect) keys(calls []*call) string {
 	if d.Keys != nil && len(calls) > 1 {
-		rows := make([]string, len(calls))
+		rows := make([][]string, len(calls))
 		for i, c := range calls {
-			rows[i] = "(" + d.bytes(c.Name) + ", " + d.id(c.ID) + ")"
+			rows[i] = []string{d.bytes(c.Name), d.id(c.ID)}
 		}
-		return d.Keys(strings.Join(rows, ", "))
+		return d.Keys(d.table(rows))
 	}
 	ids := map[string][]string{}
 	for _, c := range calls {
@@ -106,9 +112,8 @@ func (d *Dialect) keys(calls []*call) string {
 	return "(" + strings.Join(terms, " OR ") + ")"
 }
 
-// remove deletes the calls' rows and returns them.
-func (d *Dialect) remove(calls []*call) []string {
-	keys := d.keys(calls)
+// remove deletes rows and returns them.
+func (d *Dialect) remove(keys string) []string {
 	if d.Returning {
 		return []string{d.Delete + " WHERE " + keys + " RETURNING " + d.columns() + strconv.Itoa(int(removedPart))}
 	}
@@ -119,6 +124,15 @@ func (d *Dialect) delay(calls []*call, span time.Duration) string {
 	return d.Update + " SET released = 1, expires = " + d.after(span) + " WHERE " + d.keys(calls) + " AND " + d.live()
 }
 
+// revoke sets released to 2 for the claims that must go at once, and then removes
+// those. So the clock is read once for that choice, and the 2 is never committed.
+func (d *Dialect) revoke(calls []*call, span time.Duration) []string {
+	keys, end := d.keys(calls), d.after(span)
+	update := d.Update + " SET expires = CASE WHEN released = 0 AND expires > " + end + " THEN " + end + " ELSE expires END, " +
+		"released = CASE WHEN released = 1 AND expires > " + end + " THEN 2 ELSE 1 END WHERE " + keys + " AND " + d.live()
+	return append([]string{update}, d.remove(keys+" AND released = 2")...)
+}
+
 func (d *Dialect) renew(calls []*call, ttl time.Duration) string {
 	end := d.after(ttl)
 	if d.Extend != nil {
@@ -127,8 +141,12 @@ func (d *Dialect) renew(calls []*call, ttl time.Duration) string {
 	return d.Update + " SET expires = " + end + " WHERE " + d.keys(calls) + " AND released = 0 AND " + d.live()
 }
 
+func (d *Dialect) insertInto() string {
+	return "INSERT INTO " + d.claims() + " (name, id, mode, slots, owner, since, expires) "
+}
+
 func (d *Dialect) insert(source string) string {
-	statement := "INSERT INTO " + d.claims() + " (name, id, mode, slots, owner, since, expires) " + source
+	statement := d.insertInto() + source
 	if d.Guard != nil {
 		return d.Guard(statement)
 	}

@@ -14,9 +14,20 @@ const sweepEvery = 10 * time.Second
 func (s *Store) keepSweeping(ctx context.Context) {
 	for storekit.Pause(ctx, sweepEvery) {
 		s.forgetCrowds()
+		s.recheckMark(ctx)
 		for more := true; more; {
 			more, _ = s.sweep(ctx) // the next round tries again
 		}
+	}
+}
+
+// recheckMark finds the tables that were restored on a running MySQL server, which
+// costs too much to look for in each transaction.
+func (s *Store) recheckMark(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(ctx, backgroundTimeout)
+	defer cancel()
+	if s.mark.Load() != nil {
+		_ = s.checkMark(ctx) // the next round tries again
 	}
 }
 
@@ -24,7 +35,7 @@ func (s *Store) keepSweeping(ctx context.Context) {
 // again, PostgreSQL may read all its index entries.
 func (s *Store) forgetCrowds() {
 	for key := range s.crowds.Range {
-		if name, _ := key.(string); !s.waiters.waitsFor(name) {
+		if name, _ := key.(string); !s.waiters.Waits(name) {
 			s.crowds.Delete(name)
 		}
 	}

@@ -3,10 +3,12 @@ package sqlstore
 import (
 	"context"
 	"errors"
+	"maps"
 	"slices"
 	"time"
 
 	"github.com/baton/baton/driver"
+	"github.com/baton/baton/internal/storekit"
 	"github.com/baton/baton/internal/storekit/batch"
 )
 
@@ -16,12 +18,17 @@ const (
 	enqueue verb = iota
 	renew
 	release // TTL is the delay
+	swap    // of the cargo's mark; there is no claim, and Name is the key
 )
 
 type call struct {
 	verb verb
 	driver.Claim
+	revoke bool // for a release
 	urgent bool // a hold or a hand-off depends on it
+
+	old     []byte // for a swap
+	expired bool   // a try's cargo has met a value that may have expired
 }
 
 func (c *call) key() string {
@@ -33,6 +40,9 @@ func (c *call) key() string {
 
 type pending = batch.Call[call, driver.Status]
 
+// bySpan groups the calls that can share a statement.
+type bySpan map[time.Duration][]*call
+
 // A chore is what a transaction does for a name, beside the calls.
 type chore struct {
 	tidy    bool // remove the lapsed claims
@@ -43,13 +53,13 @@ type chore struct {
 
 // send is the batcher's request.
 func (s *Store) send(ctx context.Context, calls []*pending) error {
-	if len(calls) == 1 && calls[0].In.verb == release && calls[0].In.TTL == 0 {
+	if slices.ContainsFunc(calls, func(p *pending) bool { return p.In.urgent }) {
+		ctx = context.WithValue(ctx, urgentKey{}, !slices.ContainsFunc(calls, func(p *pending) bool { return p.In.verb != renew }))
+	}
+	if len(calls) == 1 && calls[0].In.verb == release && calls[0].In.TTL == 0 && calls[0].In.Cargo == nil {
 		if done, err := s.removeAlone(ctx, calls[0]); done {
 			return err
 		}
-	}
-	if slices.ContainsFunc(calls, func(p *pending) bool { return p.In.urgent }) {
-		ctx = context.WithValue(ctx, urgentKey{}, true)
 	}
 	_ = s.settle(ctx, calls, nil) // each call has its own error
 	return nil
@@ -57,7 +67,7 @@ func (s *Store) send(ctx context.Context, calls []*pending) error {
 
 // removeAlone releases a claim without a transaction, if it can.
 func (s *Store) removeAlone(ctx context.Context, p *pending) (done bool, err error) {
-	if _, can := s.config.Hosts[0].(Remover); !can || s.waiters.waitsFor(p.In.Name) {
+	if _, can := s.config.Hosts[0].(Remover); !can || s.waiters.Waits(p.In.Name) {
 		return false, nil
 	}
 	d := s.dialect
@@ -76,19 +86,22 @@ func (s *Store) removeAlone(ctx context.Context, p *pending) (done bool, err err
 }
 
 // settle answers the calls. That takes one transaction, unless a queue turns out
-// to be long or to have lapsed claims.
+// to be long or to have lapsed claims, or cargo meets an expired value.
 func (s *Store) settle(ctx context.Context, calls []*pending, chores map[string]chore) error {
 	for len(calls)+len(chores) > 0 {
-		r, statements, buckets := s.plan(calls, chores)
-		resent, err := s.read(ctx, r, func(ctx context.Context, db Database) error { return db.Transact(ctx, buckets, statements, r.scan) })
+		now, later := apart(calls)
+		r, statements, buckets := s.plan(now, chores)
+		resent, err := s.transact(ctx, r, buckets, statements)
 		switch {
 		case errors.Is(err, ErrBehind): // the others need not suffer
-			calls = slices.DeleteFunc(slices.Clone(calls), func(p *pending) bool {
-				if p.In.verb == enqueue {
-					p.Err = err
-				}
-				return p.Err != nil
-			})
+			calls = fail(calls, err, func(c *call) bool { return c.verb == enqueue })
+			continue
+		case storekit.IsFinal(err) && slices.ContainsFunc(calls, func(p *pending) bool { return p.In.Cargo != nil }):
+			// The cause may be baton_responses, which locks do without.
+			calls = fail(calls, err, func(c *call) bool { return c.verb == enqueue && c.Cargo != nil || c.stores() })
+			for _, p := range calls {
+				p.In.Cargo = nil // a mark that stays is safe
+			}
 			continue
 		case err != nil:
 			for _, p := range calls {
@@ -100,9 +113,22 @@ func (s *Store) settle(ctx context.Context, calls []*pending, chores map[string]
 			return err
 		}
 		s.hosts.current.Load().wrote()
-		calls, chores = s.digest(ctx, r, calls, resent)
+		calls, chores = s.digest(ctx, r, now, resent)
+		calls = append(calls, later...)
 	}
 	return nil
+}
+
+// fail gives an error to some of the calls, and returns the others.
+func fail(calls []*pending, err error, chosen func(*call) bool) (rest []*pending) {
+	for _, p := range calls {
+		if chosen(&p.In) {
+			p.Err = err
+		} else {
+			rest = append(rest, p)
+		}
+	}
+	return rest
 }
 
 // read makes a request that fills r.
@@ -126,20 +152,35 @@ func (s *Store) plan(calls []*pending, chores map[string]chore) (r *result, stat
 		}
 	}
 	var removals, joins, tries []*call
-	renewals, delays := map[time.Duration][]*call{}, map[time.Duration][]*call{}
+	renewals, delays, revocations := bySpan{}, bySpan{}, bySpan{}
+	cargo := manifest{d: d}
 	for _, p := range calls {
 		c := &p.In
+		if c.verb == swap {
+			cargo.addSwap(c)
+			buckets = append(buckets, bucket(c.Name))
+			continue
+		}
 		v := r.view(c.Name)
 		if v.counted = max(v.counted, c.Limit); !c.Held {
 			v.extent = whole
 		}
 		switch {
 		case c.verb == release && c.TTL == 0:
-			removals = append(removals, c)
+			if removals = append(removals, c); c.Cargo != nil {
+				cargo.addRelease(c)
+			}
+		case c.verb == release && c.revoke:
+			revocations[c.TTL], v.delayed = append(revocations[c.TTL], c), true
 		case c.verb == release:
 			delays[c.TTL], v.delayed = append(delays[c.TTL], c), true
 		case c.verb == renew:
-			renewals[c.TTL] = append(renewals[c.TTL], c)
+			stay := max(c.TTL, c.Keep)
+			renewals[stay] = append(renewals[stay], c)
+		case c.Cargo != nil:
+			if !cargo.addTry(c) { // it may be a repeat
+				renewals[c.TTL] = append(renewals[c.TTL], c)
+			}
 		case c.Try: // it may be a repeat
 			tries, renewals[c.TTL] = append(tries, c), append(renewals[c.TTL], c)
 		default:
@@ -154,7 +195,7 @@ func (s *Store) plan(calls []*pending, chores map[string]chore) (r *result, stat
 	slices.Sort(buckets)
 
 	if len(removals) > 0 {
-		statements = d.remove(removals)
+		statements = d.remove(d.keys(removals))
 	}
 	if len(untidy) > 0 {
 		statements = append(statements, d.Delete+" WHERE "+d.in("name", untidy)+" AND "+d.lapsed())
@@ -162,8 +203,11 @@ func (s *Store) plan(calls []*pending, chores map[string]chore) (r *result, stat
 	for span, group := range delays {
 		statements = append(statements, d.delay(group, span))
 	}
-	for ttl, group := range renewals {
-		statements = append(statements, d.renew(group, ttl))
+	for span, group := range revocations {
+		statements = append(statements, d.revoke(group, span)...)
+	}
+	for _, ttl := range slices.Sorted(maps.Keys(renewals)) { // of two for one claim, the longer must count
+		statements = append(statements, d.renew(renewals[ttl], ttl))
 	}
 	if len(joins) > 0 {
 		statements = append(statements, d.join(joins))
@@ -171,16 +215,17 @@ func (s *Store) plan(calls []*pending, chores map[string]chore) (r *result, stat
 	for _, c := range tries {
 		statements = append(statements, d.try(c))
 	}
+	statements = append(statements, cargo.statements()...)
 	var own []*call
 	for _, p := range calls {
-		if c := &p.In; c.Held || c.verb == release && c.TTL > 0 || c.verb != release && r.views[c.Name].extent == front {
+		if c := &p.In; c.Held || c.verb == release && c.TTL > 0 || (c.verb == enqueue || c.verb == renew) && r.views[c.Name].extent == front {
 			own = append(own, c)
 		}
 	}
 	if len(own) > 0 {
 		statements = append(statements, d.selectClaims(otherPart, d.keys(own))+unlimited)
 	}
-	wholes, fronts := r.reads(d, len(joins)+len(tries))
+	wholes, fronts := r.reads(d, len(joins)+len(tries)+len(cargo.tries))
 	return r, slices.Concat(statements, wholes, fronts), slices.Compact(buckets)
 }
 
@@ -219,13 +264,11 @@ func (s *Store) digest(ctx context.Context, r *result, calls []*pending, resent 
 		}
 	}
 	for _, p := range calls {
-		c, v := &p.In, r.views[p.In.Name]
-		st := v.answer(c, r.began)
-		_, unfinished := chores[c.Name]
-		if unfinished && c.verb != release && !c.Held && (r.overflowed(v) || st.State != driver.Holding) {
-			rest = append(rest, p)
-		} else {
+		_, unfinished := chores[p.In.Name]
+		if st, decided := s.decide(&p.In, r, unfinished); decided {
 			s.answer(p, st, resent, r)
+		} else {
+			rest = append(rest, p)
 		}
 	}
 	var wakes []Wake
@@ -235,7 +278,7 @@ func (s *Store) digest(ctx context.Context, r *result, calls []*pending, resent 
 		}
 		s.remember(name, v)
 		// What a transaction read is as durable as what it wrote.
-		wakes = append(wakes, v.wakes(name, !r.replicated || len(v.removed) > 0)...)
+		wakes = append(wakes, v.wakes(name, r.grace == nil && (!r.replicated || len(v.removed) > 0))...)
 	}
 	wakes = slices.DeleteFunc(wakes, func(k Wake) bool { // the reply tells them
 		return slices.ContainsFunc(calls, func(p *pending) bool { return p.In.ID == k.ID && p.Out.Token != 0 && p.Out.State == driver.Holding })
@@ -249,13 +292,36 @@ func (s *Store) digest(ctx context.Context, r *result, calls []*pending, resent 
 	return rest, chores
 }
 
+// decide returns a call's answer, unless that takes another transaction. unfinished
+// says that its name has a chore left.
+func (s *Store) decide(c *call, r *result, unfinished bool) (st driver.Status, decided bool) {
+	if c.verb == swap {
+		return r.swapped(c)
+	}
+	v := r.views[c.Name]
+	st = v.answer(c, r.began)
+	if c.verb == enqueue && c.Cargo != nil {
+		if st, decided = r.found(c, st); !decided {
+			c.expired = true
+			return st, false
+		}
+		if s.noteResult(st.Found); st.State == driver.Busy && st.Found != nil { // whatever the queue is like
+			return st, true
+		}
+	}
+	return st, !unfinished || c.verb == release || c.Held || !r.overflowed(v) && st.State == driver.Holding
+}
+
 func (s *Store) answer(p *pending, st driver.Status, resent bool, r *result) {
+	if st.Grace = r.grace; p.In.verb != release && p.In.verb != swap && st.State == driver.Holding {
+		s.waiters.held.Store(true)
+	}
 	switch p.Out = st; {
 	case p.In.verb == release && resent: // the first copy may have removed it
 		p.Out.State = driver.Holding
 	case st.State == driver.Waiting:
 		s.await(p.In.ID, st.Token, r)
 	default:
-		s.waiters.remove(p.In.ID)
+		s.waiters.Remove(p.In.ID)
 	}
 }

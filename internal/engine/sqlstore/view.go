@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"math/bits"
 	"slices"
-	"strconv"
 	"strings"
 	"time"
 
@@ -97,11 +96,13 @@ func find(rows []row, id string) int {
 
 // A result is what one request has read.
 type result struct {
-	views map[string]*view
-	began time.Time
+	views  map[string]*view
+	values map[string]value // that cargo has asked for
+	began  time.Time
 
 	wholeLimit, wholeRows int
 	replicated            bool
+	grace                 *driver.Grace
 }
 
 func newResult() *result { return &result{views: map[string]*view{}, began: time.Now()} }
@@ -130,7 +131,7 @@ func (r *result) reads(d *Dialect, extra int) (wholes, fronts []string) {
 	}
 	if len(names) > 0 {
 		r.wholeLimit = shortQueue*len(names) + roundUp(max(1, extra))
-		wholes = []string{d.selectClaims(wholePart, d.in("name", names)) + " LIMIT " + strconv.Itoa(r.wholeLimit)}
+		wholes = []string{d.selectClaims(wholePart, d.in("name", names)) + " LIMIT " + d.number(int64(r.wholeLimit))}
 	}
 	return wholes, fronts
 }
@@ -140,7 +141,7 @@ func (r *result) overflowed(v *view) bool { return v.extent == whole && r.wholeR
 
 // reset forgets what a failed attempt has read.
 func (r *result) reset() {
-	r.wholeRows = 0
+	r.wholeRows, r.values = 0, nil
 	for _, v := range r.views {
 		v.rows, v.removed, v.fronts = nil, nil, [len(modes)]int{}
 	}
@@ -153,6 +154,13 @@ func (r *result) scan(scan func(...any) error) error {
 	if err := scan(&name, &c.id, &c.token, &mode, &limit, &released, &owner, &c.since, &c.expires, &c.now, &replicated, &from); err != nil {
 		return err
 	}
+	if part(from) == valuePart {
+		if r.values == nil {
+			r.values = map[string]value{}
+		}
+		r.values[string(name)] = value{size: int(c.token), bytes: append([]byte{}, owner...), live: c.live()}
+		return nil
+	}
 	c.mode, c.limit, c.released, c.owner = driver.Mode(mode), int(limit), released != 0, string(owner)
 	r.replicated = r.replicated || replicated != 0
 	v := r.view(string(name))
@@ -164,7 +172,7 @@ func (r *result) scan(scan func(...any) error) error {
 		r.wholeRows++
 	case frontPart:
 		v.fronts[c.mode]++
-	case otherPart:
+	case otherPart, valuePart:
 	}
 	v.rows = append(v.rows, c)
 	return nil
@@ -181,8 +189,7 @@ func (r *result) sort() {
 // wasLive reports whether a release found its claim. A short delay can be over
 // before the request that set it reads the row.
 func (v *view) wasLive(c *call, began time.Time) bool {
-	if c.TTL == 0 {
-		i := find(v.removed, c.ID)
+	if i := find(v.removed, c.ID); i >= 0 || c.TTL == 0 {
 		return i >= 0 && v.removed[i].live()
 	}
 	i := find(v.rows, c.ID)
@@ -218,7 +225,8 @@ func (v *view) answer(c *call, began time.Time) driver.Status {
 	}
 	if st.State = walk.Next(rows[i].mode, rows[i].limit); st.State == driver.Waiting {
 		st.Holder, st.Recheck = rows[0].owner, soonest
-		if (v.complete() || i > len(rows)-v.tail) && rows[i-1].live() {
+		adjacent := v.complete() || i > len(rows)-v.tail || rows[i-1].token == rows[i].token-1
+		if adjacent && rows[i-1].live() {
 			st.Ahead = rows[i-1].id
 		}
 	}

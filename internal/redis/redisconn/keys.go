@@ -10,7 +10,7 @@ const Slots = 16384
 
 // Slot returns the Cluster hash slot of a key.
 func Slot(key string) int {
-	key = cmp.Or(hashTag(key), key)
+	key = cmp.Or(HashTag(key), key)
 	var crc uint16 // CRC-16/XMODEM
 	for i := range len(key) {
 		crc ^= uint16(key[i]) << 8
@@ -21,8 +21,8 @@ func Slot(key string) int {
 	return int(crc) % Slots
 }
 
-// hashTag returns "" for a key that is hashed whole.
-func hashTag(key string) string {
+// HashTag returns "" for a key that is hashed whole.
+func HashTag(key string) string {
 	_, rest, _ := strings.Cut(key, "{")
 	if tag, _, closed := strings.Cut(rest, "}"); closed {
 		return tag

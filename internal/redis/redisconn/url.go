@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"math"
-	"net"
 	"net/url"
 	"slices"
 	"strconv"
@@ -17,6 +16,7 @@ import (
 	"github.com/redis/go-redis/v9/maintnotifications"
 
 	"github.com/baton/baton/driver"
+	"github.com/baton/baton/internal/storekit"
 	"github.com/baton/baton/internal/storekit/address"
 )
 
@@ -25,6 +25,8 @@ type Target struct {
 	Settings
 	Options redis.UniversalOptions
 	Params  address.Params // every parameter, by its name in lower case
+
+	user string // for a password from elsewhere, with which a lone word before the @ is the user
 }
 
 var (
@@ -53,7 +55,7 @@ func ParseURL(u *url.URL, own ...string) (*Target, error) {
 		known = append(known, sentinelParams...)
 	}
 	known = slices.Concat(known, address.TLSParams, checkParams)
-	t := &Target{Settings: Settings{Replicas: AnyReplica, FailoverGrace: DefaultGrace}, Options: redis.UniversalOptions{
+	t := &Target{Settings: Settings{Replicas: AnyReplica, FailoverGrace: storekit.DefaultGrace}, Options: redis.UniversalOptions{
 		// RESP2 with no extras makes the handshake one round trip.
 		Protocol:                 2,
 		DisableIdentity:          true,
@@ -72,6 +74,7 @@ func ParseURL(u *url.URL, own ...string) (*Target, error) {
 	if t.Params, err = syntax.ReadURL(u); err != nil {
 		return nil, fmt.Errorf("%w store URL: %w", driver.ErrInvalid, err)
 	}
+	t.Prefix = t.Params["prefix"]
 	t.readLogin(u.User)
 	if err := t.readServers(u, topology); err != nil {
 		return nil, err
@@ -92,28 +95,27 @@ func ParseURL(u *url.URL, own ...string) (*Target, error) {
 // the Sentinels within a dial and waits for each to answer or time out, and by
 // default that takes as long as the whole dial may.
 func (t *Target) outlastASentinel() {
-	const step = 2 * waitLimit
+	const step = 2 * WaitLimit
 	t.Options.ReadTimeout = step
 	t.Options.Dialer = redis.NewDialer(&redis.Options{DialTimeout: step, TLSConfig: t.Options.TLSConfig})
 	t.Options.DialTimeout = 5 * step // its Sentinel twice, then all of them, then the primary
 }
 
 // Client returns a new client, which has not connected yet.
-func (t *Target) Client() redis.UniversalClient { return redis.NewUniversalClient(&t.Options) }
+func (t *Target) Client() redis.UniversalClient {
+	client := redis.NewUniversalClient(&t.Options)
+	switch client := client.(type) {
+	case *redis.Client:
+		ReportNoRoom(client)
+	case *redis.ClusterClient:
+		client.OnNewNode(ReportNoRoom)
+	}
+	return client
+}
 
 func invalid(problem string) error { return fmt.Errorf("%w store URL: %s", driver.ErrInvalid, problem) }
 
-func (t *Target) readLogin(login *url.Userinfo) {
-	user := login.Username()
-	password, hasPassword := login.Password()
-	if !hasPassword && !t.Params.Has("password") && user != "default" {
-		user, password = "", user // as redis-cli reads redis://password@host
-	}
-	t.Options.Username, t.Options.Password = cmp.Or(user, t.Params["username"]), cmp.Or(password, t.Params["password"])
-	t.Options.ClientName = t.Params["client_name"]
-}
-
-func (t *Target) readServers(u *url.URL, topology string) error {
+func (t *Target) readServers(u *url.URL, topology string) (err error) {
 	port, db := "6379", strings.Trim(u.Path, "/")
 	switch topology {
 	case "sentinel":
@@ -135,20 +137,10 @@ func (t *Target) readServers(u *url.URL, topology string) error {
 			return invalid("several hosts need redis+sentinel://, redis+cluster:// or redlock://")
 		}
 	}
-	if err := t.readDatabase(db); err != nil {
-		return err
+	if t.Options.Addrs, err = address.Servers(u, port); err != nil {
+		return invalid(err.Error())
 	}
-	for host := range strings.SplitSeq(u.Host, ",") {
-		server := url.URL{Host: host}
-		if server.Port() == "" {
-			server.Host = net.JoinHostPort(server.Hostname(), port)
-		}
-		if n, err := strconv.ParseUint(server.Port(), 10, 16); err != nil || n == 0 || server.Hostname() == "" {
-			return invalid("each server needs a host, and a port from 1 to 65535 if it has one")
-		}
-		t.Options.Addrs = append(t.Options.Addrs, server.Host)
-	}
-	return nil
+	return t.readDatabase(db)
 }
 
 func (t *Target) readDatabase(inPath string) error {
@@ -176,19 +168,13 @@ func (t *Target) readSettings() error {
 		t.Replicas = int(n)
 	}
 	for name, setting := range map[string]*time.Duration{"restart_grace": &t.RestartGrace, "failover_grace": &t.FailoverGrace} {
-		text, ok := t.Params[name]
-		if !ok {
-			continue
-		}
-		d, err := time.ParseDuration(strings.ToLower(text))
-		if err != nil && strings.Trim(text, "0123456789.") == "" {
-			d, err = time.ParseDuration(text + "s")
-		}
+		d, err := t.Params.Duration(name, *setting)
 		if err != nil || d < 0 || d > math.MaxInt64/2 {
-			return invalid(fmt.Sprintf("%s=%q is not a duration such as 30s", name, text))
+			return invalid(fmt.Sprintf("%s=%q is not a duration such as 30s", name, t.Params[name]))
 		}
 		*setting = d
 	}
+	t.HasRestartGrace = t.Params.Has("restart_grace")
 	return nil
 }
 

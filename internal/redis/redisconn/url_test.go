@@ -29,7 +29,7 @@ func TestParseURLReadsEveryPart(t *testing.T) {
 	o := got.Options
 	if !slices.Equal(o.Addrs, []string{"a:26379", "b:7"}) || o.MasterName != "main" || o.DB != 3 || o.Username != "app" ||
 		o.Password != "p@ss" || o.SentinelPassword != " x" || o.TLSConfig.ServerName != "r" || got.Params["layout"] != "plain" ||
-		got.Settings != (redisconn.Settings{Replicas: 2, RestartGrace: 1500 * time.Millisecond, FailoverGrace: time.Minute}) {
+		got.Settings != (redisconn.Settings{Replicas: 2, RestartGrace: 1500 * time.Millisecond, FailoverGrace: time.Minute, HasRestartGrace: true}) {
 		t.Errorf("got %+v", got)
 	}
 	if got, err = parse(t, "redis://[::1]"); err != nil || got.Options.Addrs[0] != "[::1]:6379" || got.Replicas != redisconn.AnyReplica {
@@ -39,7 +39,7 @@ func TestParseURLReadsEveryPart(t *testing.T) {
 
 func TestParseURLSaysWhatIsWrong(t *testing.T) {
 	for raw, want := range map[string]string{
-		"redis://":                         "needs a host",
+		"redis://":                         "a host is missing",
 		"redis://h?client_name=x?tls=true": "write parameters as",
 		"redis://h?tls_server_name=x&ssl_check_hostname=false": "contradicts",
 		"redis://h:0":                                     "port from 1",
@@ -69,7 +69,7 @@ func TestParseURLSaysWhatIsWrong(t *testing.T) {
 		"redis+sentinel://h":                              "name the primary",
 		"redis+sentinel://h/m?sentinel_password=a&secret": "unknown parameter",
 		"redis+cluster://a:1,b:2/1":                       "database 0",
-		"redis+cluster://a:1,,b:2":                        "needs a host",
+		"redis+cluster://a:1,,b:2":                        "a host is missing",
 	} {
 		_, err := parse(t, raw)
 		if !errors.Is(err, driver.ErrInvalid) || !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), "secret") {

@@ -34,7 +34,7 @@ local function expiryIn(value)
   return whole and #whole == 13 and tonumber(whole) or nil
 end
 
--- lease is in ms, and for a release the delay. token is 0 unless the client has chosen it.
+-- lease is in ms, and for a release or a revocation the delay. token is 0 unless the client has chosen it.
 -- channel is empty except in the Redisson layout.
 local function apply(op, id, lease, token, owner, channel, key, counter, side)
   local redisson, kind, value = channel ~= '', redis.call('TYPE', key).ok, false
@@ -104,15 +104,27 @@ local function apply(op, id, lease, token, owner, channel, key, counter, side)
   local function release()
     if not mine then
       -- A lapsed key has no TTL, so it would stay until its name is used again.
-      if lapsed or value and not claim and id == 'foreign:' .. redis.sha1hex(value) then
+      local foreign = value and not claim and id == 'foreign:' .. redis.sha1hex(value)
+      if lapsed or foreign then
         redis.call('DEL', key)
         announce()
       end
-      return reply('gone')
+      -- A revocation is repeated until it hears 'gone', and a foreign successor may have the same value.
+      return reply(foreign and not lapsed and op == 'release' and 'holding' or 'gone')
+    end
+    if op == 'revoke' then
+      local left = math.max(claim.expires - now, 1)
+      if claim.lease > 0 then
+        lease = math.min(lease, left)
+      elseif left > lease then -- it stays only for its MinHold
+        lease = 0
+      else
+        return reply('holding')
+      end
     end
     -- Late in the lease, another expiry in the key may be that of a successor
     -- whose clock runs ahead, so it is left to run out.
-    if side and value ~= digits(claim.expires) and claim.expires - now <= claim.lease / 3 then
+    if op == 'release' and side and value ~= digits(claim.expires) and claim.expires - now <= claim.lease / 3 then
       redis.call('DEL', side)
     elseif lease > 0 then
       claim.lease = 0
@@ -124,9 +136,9 @@ local function apply(op, id, lease, token, owner, channel, key, counter, side)
     return reply('holding')
   end
 
-  if op == 'release' then return release() end
+  if op == 'release' or op == 'revoke' then return release() end
   if op == 'resume' and not (mine and claim.token == token) then return reply('gone') end
-  if mine then return claim.lease > 0 and hold() or reply('gone') end
+  if mine then return claim.lease > 0 and hold() or reply('gone', op == 'renew' and token) end
   if op == 'renew' then return reply('gone') end
 
   if not fits and kind ~= 'none' then return reply('wrongtype', 0, kind) end

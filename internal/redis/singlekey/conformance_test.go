@@ -48,7 +48,7 @@ func conform(t *testing.T, start func(testing.TB, ...string) *testserver.Store) 
 	for name, layout := range all {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			drivertest.Run(t, func(t *testing.T) driver.Driver { return singlekey.New(connect(t, store.URL()), layout) })
+			drivertest.Run(t, func(t *testing.T) driver.Driver { return newDriver(connect(t, store.URL()), layout) })
 		})
 	}
 }

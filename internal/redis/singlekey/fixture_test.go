@@ -12,6 +12,8 @@ import (
 
 	"github.com/baton/baton"
 	"github.com/baton/baton/driver"
+	"github.com/baton/baton/internal/redis/failover"
+	"github.com/baton/baton/internal/redis/redisconn"
 	"github.com/baton/baton/internal/redis/singlekey"
 	"github.com/baton/baton/internal/testing/redisserver"
 	"github.com/baton/baton/internal/testing/testserver"
@@ -30,7 +32,7 @@ func start(t *testing.T, layout singlekey.Layout) *fixture {
 	t.Helper()
 	store := redisserver.Start(t)
 	f := &fixture{t: t, store: store, redis: redisserver.Client(t, store.Nodes[0])}
-	f.driver = singlekey.New(connect(t, store.URL()), layout)
+	f.driver = newDriver(connect(t, store.URL()), layout)
 	var err error
 	if f.locker, err = baton.New(f.driver); err != nil {
 		t.Fatal(err)
@@ -46,8 +48,8 @@ func newClaim(name string) driver.Claim {
 func (f *fixture) enqueue(c driver.Claim, want driver.State) driver.Status {
 	f.t.Helper()
 	st, err := f.driver.Enqueue(f.t.Context(), c)
-	if err != nil || st.State != want {
-		f.t.Fatalf("Enqueue on %q = %v, %v; want %v", c.Name, st.State, err, want)
+	if err != nil || st.State != want || st.Grace != nil {
+		f.t.Fatalf("Enqueue on %q = %+v, %v; want %v", c.Name, st, err, want)
 	}
 	return st
 }
@@ -102,3 +104,7 @@ func (f *fixture) must(err error) {
 
 // stamp is the timestamp recipe's value for a lock that ends after d.
 func stamp(d time.Duration) string { return strconv.FormatInt(time.Now().Add(d).UnixMilli(), 10) }
+
+func newDriver(conn *redisconn.Conn, layout singlekey.Layout) *singlekey.Driver {
+	return singlekey.New(conn, failover.New(conn), layout)
+}

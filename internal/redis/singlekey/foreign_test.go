@@ -142,7 +142,7 @@ func TestListSkipsKeysThatTheUserMayNotRead(t *testing.T) {
 		f := start(t, layout)
 		f.do("SET", "secret", "1")
 		f.do("ACL", "SETUSER", "app", "on", ">pw", "+@all", "~lock:*", "~baton:recipe:*")
-		f.driver = singlekey.New(connect(t, "redis://app:pw@"+f.store.Addrs[0]), layout)
+		f.driver = newDriver(connect(t, "redis://app:pw@"+f.store.Addrs[0]+"?restart_grace=0"), layout)
 		f.enqueue(newClaim("lock:a"), driver.Holding)
 		if got, err := f.driver.List(t.Context(), driver.Query{}); err != nil || len(got) != 1 {
 			t.Errorf("List = %+v, %v", got, err)
@@ -153,7 +153,7 @@ func TestListSkipsKeysThatTheUserMayNotRead(t *testing.T) {
 func TestAKeyThatTheUserMayNotTouchFailsNoOtherCall(t *testing.T) {
 	f := start(t, singlekey.Plain)
 	f.do("ACL", "SETUSER", "app", "on", ">pw", "+@all", "~lock:*", "~baton:recipe:*")
-	d := singlekey.New(connect(t, "redis://app:pw@"+f.store.Addrs[0]), singlekey.Plain)
+	d := newDriver(connect(t, "redis://app:pw@"+f.store.Addrs[0]+"?restart_grace=0"), singlekey.Plain)
 	f.do("CLIENT", "PAUSE", "50") // so that the calls pile up into batches
 	var wg sync.WaitGroup
 	for i := range 20 {
@@ -169,4 +169,27 @@ func TestAKeyThatTheUserMayNotTouchFailsNoOtherCall(t *testing.T) {
 		})
 	}
 	wg.Wait()
+}
+
+func TestEvictReportsAForeignClaimAndBreakAsksOnlyOnce(t *testing.T) {
+	t.Parallel()
+	f := start(t, singlekey.Plain)
+	f.do("SET", "job", "1")
+	id := f.holderID("job")
+	if removed, err := f.locker.Evict(t.Context(), "job", 0); err != nil || !removed {
+		t.Errorf("Evict = %v, %v", removed, err)
+	}
+	// A repeat could hit a successor with the same value.
+	f.do("SET", "job", "1")
+	err := f.driver.Release(t.Context(), driver.Release{Name: "job", ID: id, After: time.Hour, Revoke: true, Strict: true})
+	if !errors.Is(err, driver.ErrGone) || f.value("job") != "" {
+		t.Errorf("Release = %v, and the key has %q", err, f.value("job"))
+	}
+}
+
+func (f *fixture) holderID(name string) string {
+	f.t.Helper()
+	entries, err := f.driver.List(f.t.Context(), driver.Query{Prefix: name, Exact: true})
+	f.must(err)
+	return entries[0].ID
 }

@@ -2,6 +2,7 @@ package singlekey_test
 
 import (
 	"errors"
+	"fmt"
 	"slices"
 	"strconv"
 	"strings"
@@ -24,7 +25,7 @@ func TestIdleNamesLeaveOnlyOneCounter(t *testing.T) {
 			f.enqueue(c, driver.Holding)
 			f.release(c)
 		}
-		if keys := slices.DeleteFunc(f.redis.Keys(t.Context(), "*").Val(), redisserver.IsReignKey); len(keys) != 1 || keys[0] != counterKey {
+		if keys := slices.DeleteFunc(f.redis.Keys(t.Context(), "*").Val(), redisserver.IsPrimaryRecord); len(keys) != 1 || keys[0] != counterKey {
 			t.Errorf("left: %q", keys)
 		}
 	})
@@ -47,14 +48,14 @@ func TestTokensRiseWhenTheCounterIsLostOrAheadOfTheClock(t *testing.T) {
 	})
 }
 
-func TestRestartGraceHoldsBackGrantsButNotRenewals(t *testing.T) {
+func TestRestartGraceIsReportedAndHoldsAreRenewed(t *testing.T) {
 	eachLayout(t, func(t *testing.T, layout singlekey.Layout) {
 		f := start(t, layout)
 		held := newClaim("held")
 		f.enqueue(held, driver.Holding)
-		f.driver = singlekey.New(connect(t, f.store.URL()+"?restart_grace=1h"), layout)
+		f.driver = newDriver(connect(t, redisserver.WithDefaults(f.store).URL()+"?restart_grace=1h"), layout)
 		f.renew(held, driver.Holding)
-		if st, err := f.driver.Enqueue(t.Context(), newClaim("job")); err == nil || !strings.Contains(err.Error(), "restart_grace") {
+		if st, err := f.driver.Enqueue(t.Context(), newClaim("job")); err != nil || !strings.Contains(fmt.Sprint(st.Grace), "restart_grace") {
 			t.Errorf("Enqueue = %v, %v", st.State, err)
 		}
 	})
@@ -101,7 +102,7 @@ func TestAnyNameIsItsOwnKeyOnACluster(t *testing.T) {
 	store := redisserver.Cluster(t)
 	conn := connect(t, store.URL())
 	for _, layout := range layouts {
-		f := &fixture{t: t, driver: singlekey.New(conn, layout)}
+		f := &fixture{t: t, driver: newDriver(conn, layout)}
 		for _, name := range []string{"a", "}", "{", "{}", "{x}", "{}{x}", "}{x}", "a{x}b", "{{x}}", "订单", "\x00"} {
 			c := newClaim(name)
 			f.enqueue(c, driver.Holding)

@@ -109,7 +109,7 @@ func (d *Driver) look(ctx context.Context, name string) ([]driver.Entry, error) 
 func readingIn(key string, result *redis.Cmd) (reading, error) {
 	reply, _ := result.StringSlice()
 	if len(reply) != 4 {
-		return reading{}, cmp.Or(result.Err(), unexpected(redisconn.Reply{Cmd: result}))
+		return reading{}, cmp.Or(result.Err(), unexpected(result))
 	}
 	return reading{key: key, kind: reply[0], value: reply[1], ttl: number(reply[2]), side: reply[3]}, nil
 }

@@ -24,9 +24,7 @@ const (
 // primary on which a claim has lately been turned away.
 type listener struct {
 	conn    *redisconn.Conn
-	alive   context.Context
-	stop    context.CancelFunc
-	running sync.WaitGroup
+	workers *storekit.Workers
 
 	mu    sync.Mutex // also for the feeds and their topics
 	feeds map[*redis.Client]*feed
@@ -53,16 +51,7 @@ type waiter struct {
 }
 
 func newListener(conn *redisconn.Conn) *listener {
-	l := &listener{conn: conn, feeds: map[*redis.Client]*feed{}}
-	l.alive, l.stop = context.WithCancel(context.Background())
-	return l
-}
-
-func (l *listener) close() {
-	l.mu.Lock()
-	l.stop()
-	l.mu.Unlock()
-	l.running.Wait()
+	return &listener{conn: conn, workers: storekit.NewWorkers(), feeds: map[*redis.Client]*feed{}}
 }
 
 // await arranges a hint at the next release on a channel, for a claim that was
@@ -71,7 +60,7 @@ func (l *listener) await(ctx context.Context, channel string, sent time.Time, tt
 	node, err := l.conn.PrimaryFor(ctx, channel)
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if err != nil || l.alive.Err() != nil {
+	if err != nil || l.workers.Life().Err() != nil {
 		return Pause()
 	}
 	t, pause := l.topicLocked(node, channel), longestPause
@@ -94,7 +83,7 @@ func (l *listener) topicLocked(node *redis.Client, channel string) *topic {
 	if f == nil {
 		f = &feed{topics: map[string]*topic{}, added: make(chan struct{}, 1)}
 		l.feeds[node] = f
-		l.running.Go(func() { l.run(node, f) })
+		l.workers.Go(func(life context.Context) { l.run(life, node, f) })
 	}
 	if f.topics[channel] == nil {
 		f.topics[channel] = new(topic)
@@ -104,11 +93,11 @@ func (l *listener) topicLocked(node *redis.Client, channel string) *topic {
 }
 
 // run serves a feed until it is idle or fails. The next waiter starts another.
-func (l *listener) run(node *redis.Client, f *feed) {
-	ctx, cancel := context.WithCancel(l.alive)
+func (l *listener) run(life context.Context, node *redis.Client, f *feed) {
+	ctx, cancel := context.WithCancel(life)
 	sub := node.Subscribe(ctx)
 	context.AfterFunc(ctx, func() { _ = sub.Close() })
-	l.running.Go(func() {
+	l.workers.Go(func(context.Context) {
 		defer cancel()
 		l.maintain(ctx, sub, f)
 	})
@@ -122,7 +111,7 @@ func (l *listener) run(node *redis.Client, f *feed) {
 	}
 	l.mu.Unlock()
 	hint(waiters)
-	storekit.Pause(l.alive, longestPause) // waiters poll meanwhile, without a new connection each time
+	storekit.Pause(life, longestPause) // waiters poll meanwhile, without a new connection each time
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	delete(l.feeds, node)

@@ -66,7 +66,7 @@ func TestRedissonAndBatonWakeEachOtherAndShareTokens(t *testing.T) {
 			for _, prefix := range []string{"", "shop:"} {
 				conn := connect(t, url)
 				conn.Prefix = prefix
-				f := &fixture{t: t, driver: singlekey.New(conn, singlekey.Redisson)}
+				f := &fixture{t: t, driver: newDriver(conn, singlekey.Redisson)}
 				t.Cleanup(func() { _ = f.driver.Close() })
 				for _, name := range []string{"a", "b", "c", "order:{7}", "订单"} {
 					java := rlock{t: t, client: conn.Client, name: prefix + name}
@@ -110,14 +110,14 @@ func TestALockerIsWokenByRedissonAlsoAfterALostSubscription(t *testing.T) {
 	testserver.Eventually(t, "it has subscribed again", waits)
 	java.unlock()
 	locktest.Unlock(t, waiter.Await(t))
-	testserver.Eventually(t, "the idle subscription ends", func() bool { return len(f.redis.PubSubChannels(t.Context(), "*").Val()) == 0 })
+	testserver.Eventually(t, "the idle subscription ends", func() bool { return len(f.redis.PubSubChannels(t.Context(), "redisson*").Val()) == 0 })
 }
 
 func TestAUserWithNoChannelsStillSharesWithRedisson(t *testing.T) {
 	t.Parallel()
 	f := start(t, singlekey.Redisson)
 	f.do("ACL", "SETUSER", "app", "on", ">pw", "+@all", "~*", "resetchannels")
-	locker, err := baton.New(singlekey.New(connect(t, "redis://app:pw@"+f.store.Addrs[0]), singlekey.Redisson))
+	locker, err := baton.New(newDriver(connect(t, "redis://app:pw@"+f.store.Addrs[0]+"?restart_grace=0"), singlekey.Redisson))
 	f.must(err)
 	t.Cleanup(func() { _ = locker.Close() })
 	java := f.rlock("job")
@@ -139,9 +139,9 @@ func TestExamineNamesTheRightsThatRedissonsLayoutLacks(t *testing.T) {
 				f.do("ACL", "SETUSER", user, right)
 			}
 		}
-		conn := connect(t, "redis://"+user+":pw@"+f.store.Addrs[0])
+		conn := connect(t, "redis://"+user+":pw@"+f.store.Addrs[0]+"?restart_grace=0")
 		conn.Prefix = "shop:"
-		d := singlekey.New(conn, singlekey.Redisson)
+		d := newDriver(conn, singlekey.Redisson)
 		advised := func() bool {
 			return slices.ContainsFunc(d.Examine(locktest.Context(t)), func(found driver.Finding) bool {
 				return found.Verdict == driver.Risk && strings.Contains(found.Fix, missing)

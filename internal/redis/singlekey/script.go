@@ -1,7 +1,6 @@
 package singlekey
 
 import (
-	"cmp"
 	"context"
 	_ "embed"
 	"errors"
@@ -10,6 +9,7 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/baton/baton/driver"
+	"github.com/baton/baton/internal/redis/failover"
 	"github.com/baton/baton/internal/redis/redisconn"
 	"github.com/baton/baton/internal/storekit/batch"
 )
@@ -21,7 +21,11 @@ var (
 	claimSource string
 
 	claimScript = redisconn.NewClaimScript(valueSource + claimSource)
+	beginScript = claimScript.Yielding()
 )
+
+// betweenTries is well above the pause of a waiter that polls.
+const betweenTries = 500 * time.Millisecond
 
 // A call is one operation of claim.lua.
 type call struct {
@@ -41,6 +45,11 @@ func (c *call) key() string {
 	}
 	return batch.RenewalKey(c.Claim)
 }
+
+func (c *call) removes() bool { return c.op == "release" || c.op == "revoke" }
+
+// begins reports whether the answer can begin a hold.
+func (c *call) begins() bool { return !c.Held && !c.removes() }
 
 // needsReplicas is false for a plain release: if a failover forgets that, the claim lapses.
 func (c *call) needsReplicas() bool { return c.op != "release" || c.TTL > 0 }
@@ -67,105 +76,110 @@ func (d *Driver) StartEnqueue(ctx context.Context, c driver.Claim, done func(dri
 
 // send makes one script call of a batch.
 func (d *Driver) send(ctx context.Context, calls []*pending) error {
-	var keys []string
-	var args []any
-	run := d.conn.Run
+	w, sent := failover.Write{Script: claimScript, Calls: len(calls)}, time.Now()
 	for _, p := range calls {
 		c := p.In
-		keys, args = append(keys, c.keys...), append(args, c.op, c.ID, c.TTL.Milliseconds(), c.token, c.Owner, d.channel(c.keys[0]))
-		if c.needsReplicas() {
-			run = d.conn.CommitSurveyed // no reply would show a flush
+		w.Keys, w.Args = append(w.Keys, c.keys...), append(w.Args, c.op, c.ID, max(c.TTL, c.Keep).Milliseconds(), c.token, c.Owner, d.channel(c.keys[0]))
+		if w.Begins = w.Begins || c.begins(); c.needsReplicas() {
+			w.Need = failover.Inspection // no reply would show a flush
+			w.Lease = max(w.Lease, c.TTL)
 		}
 	}
-	sent := time.Now()
-	result, err := run(ctx, claimScript, keys, args...)
+	if w.Begins && d.conn.IsCluster() { // each call goes alone and at once
+		w.Script = beginScript
+	}
+	w.Read = func(replies []any, repeated bool) (report failover.Report) {
+		for i, p := range calls {
+			p.In.repeated = p.In.repeated || repeated
+			if p.Out, p.Err = p.In.status(redis.NewCmdResult(replies[i], nil)); p.Err == nil {
+				report.Claims = d.appendOutcomes(report.Claims, &p.In, p.Out.State)
+			}
+		}
+		return report
+	}
+	verdict, err := d.guard.Do(ctx, w)
 	if len(calls) > 1 && (errors.Is(err, driver.ErrRefused) || redis.IsOOMError(err)) {
 		// One call can fail the script, as with a key that the user may not touch.
 		for i, p := range calls {
 			p.In.repeated = p.In.repeated || !errors.Is(err, redisconn.ErrCrossSlot)
-			if err := d.send(ctx, calls[i:i+1]); err != nil {
-				p.Err = err
-			}
+			d.resend(ctx, calls[i:i+1])
 		}
 		return nil
 	}
-	if other := d.rekey(calls[0].In.Name, keys, err); other != nil {
+	if other := d.rekey(calls[0].In.Name, w.Keys, err); other != nil {
 		calls[0].In.keys = other
 		return d.send(ctx, calls)
 	}
-	if result.Cmd == nil {
+	if !verdict.Read {
 		return err
 	}
-	replies, _ := result.Slice()
-	if len(replies) != len(calls) {
-		return cmp.Or(err, unexpected(result))
-	}
-	lost := false
-	for i, p := range calls {
-		if err != nil && p.In.needsReplicas() {
-			p.Err = err
-			continue
-		}
-		reply := redisconn.Reply{Cmd: redis.NewCmdResult(replies[i], nil), Grace: result.Grace}
-		p.In.repeated = p.In.repeated || result.Repeated
-		p.Out, p.Err = p.In.status(reply)
-		if p.Err == nil {
-			lost = p.In.account(&d.conn.Claims, result, p.Out.State, sent) || lost
-		}
-		if c := &p.In; p.Out.State == driver.Busy {
-			if ttl := p.Out.Recheck; d.listener != nil && !c.Try {
-				p.Out.Recheck = d.listener.await(ctx, d.channel(c.keys[0]), sent, ttl, c.Notify)
-				// It must still know of the claim in its way when it next asks.
-				d.conn.Claims.Keep(result, c.keys[0], time.Now().Add(2*longestPause))
-			} else {
-				p.Out.Recheck = Pause()
-			}
+	var stale []*pending
+	for _, p := range calls {
+		switch c := &p.In; {
+		case err != nil && c.needsReplicas():
+			p.Out, p.Err = driver.Status{}, err
+		case p.Out.State == driver.Holding && verdict.Stale && c.begins():
+			stale = append(stale, p)
+		case p.Out.State == driver.Holding:
+			p.Out.Grace = verdict.Grace
+			verdict.SetLease(&p.Out, c.TTL)
+		case p.Out.State == driver.Busy && d.listener != nil && !c.Try:
+			p.Out.Recheck = d.listener.await(ctx, d.channel(c.keys[0]), sent, p.Out.Recheck, c.Notify)
+		case p.Out.State == driver.Busy:
+			p.Out.Recheck = Pause()
 		}
 	}
-	if lost && err == nil {
-		d.conn.Survey(ctx, keys[0])
-	}
+	d.resend(ctx, stale)
 	return nil
 }
 
-// account notes what a reply shows of live claims. A waiter has no claim in the
-// store, so the one in its way stands in, under the lock's key. It reports
-// whether a release has found a live claim missing.
-func (c *call) account(claims *redisconn.Ledger, reply redisconn.Reply, state driver.State, sent time.Time) (lost bool) {
-	switch {
-	case state == driver.Busy && !c.Try:
-		claims.KeepBriefly(reply, c.keys[0])
-	case state == driver.Gone:
-		if lost = claims.Drop(c.ID).After(sent) && c.op == "release"; lost {
-			claims.KeepBriefly(reply, c.ID) // until a survey has shown whether the server was flushed
-		}
-	case state == driver.Holding && c.op == "release":
-		claims.Drop(c.ID)
-		claims.Drop(c.keys[0])
-	case state == driver.Holding:
-		claims.Keep(reply, c.ID, sent.Add(c.TTL))
-		claims.Drop(c.keys[0])
+// resend gives some calls of a batch a request of their own.
+func (d *Driver) resend(ctx context.Context, calls []*pending) {
+	if len(calls) == 0 {
+		return
 	}
-	return lost
+	if err := d.send(ctx, calls); err != nil {
+		for _, p := range calls {
+			p.Out, p.Err = driver.Status{}, err
+		}
+	}
+}
+
+// appendOutcomes adds what a call's answer shows of claims. A waiter has no claim in
+// the store, so the one in its way stands in, under the lock's key, until it next asks.
+func (d *Driver) appendOutcomes(outcomes []failover.Outcome, c *call, state driver.State) []failover.Outcome {
+	own, inTheWay := failover.Outcome{ID: c.ID, Key: c.keys[0], Lease: c.TTL}, failover.Outcome{ID: c.keys[0], Lease: betweenTries}
+	switch {
+	case state == driver.Busy && c.Try:
+		return outcomes
+	case state == driver.Busy:
+		if d.listener != nil {
+			inTheWay.Lease = 2 * longestPause
+		}
+		return append(outcomes, inTheWay)
+	case state == driver.Gone:
+		own.Fate = failover.Missing
+		return append(outcomes, own)
+	case c.removes():
+		own.Fate = failover.Ended
+	}
+	inTheWay.Fate = failover.Ended
+	return append(outcomes, own, inTheWay)
 }
 
 // status leaves the holder's TTL in Recheck, if the script tells it.
-func (c call) status(result redisconn.Reply) (driver.Status, error) {
+func (c call) status(result *redis.Cmd) (driver.Status, error) {
 	if reply, _ := result.StringSlice(); len(reply) == 3 {
 		switch state, text := reply[0], reply[2]; state {
 		case "holding":
-			// A claim that is there to renew has survived the restart.
-			if result.Grace != nil && c.op != "renew" && c.op != "release" {
-				return driver.Status{}, result.Grace
-			}
 			return driver.Status{State: driver.Holding, Token: number(reply[1]), Lease: c.TTL}, nil
 		case "busy":
 			return driver.Status{State: driver.Busy, Recheck: time.Duration(number(reply[1])) * time.Millisecond, Holder: text}, nil
 		case "gone":
-			if c.op == "release" && c.repeated { // the first copy may have found it
+			if c.removes() && c.repeated { // the first copy may have found it
 				return driver.Status{State: driver.Holding}, nil
 			}
-			return driver.Status{State: driver.Gone}, nil
+			return driver.Status{State: driver.Gone, Token: number(reply[1])}, nil
 		case "wrongtype":
 			return driver.Status{}, notALock(c.keys[0], "is a "+text)
 		case "data":

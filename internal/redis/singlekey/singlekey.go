@@ -11,7 +11,10 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/redis/go-redis/v9"
+
 	"github.com/baton/baton/driver"
+	"github.com/baton/baton/internal/redis/failover"
 	"github.com/baton/baton/internal/redis/redisconn"
 	"github.com/baton/baton/internal/storekit/batch"
 )
@@ -19,6 +22,7 @@ import (
 // A Driver is a [driver.Driver] on one server, Sentinel or Cluster.
 type Driver struct {
 	conn     *redisconn.Conn
+	guard    *failover.Guard
 	layout   Layout
 	prefix   string      // a lock's key is this and its name
 	sharded  atomic.Bool // the keys of a script must share a slot
@@ -27,8 +31,8 @@ type Driver struct {
 }
 
 // New returns a driver that keeps locks in a layout.
-func New(conn *redisconn.Conn, layout Layout) *Driver {
-	d := &Driver{conn: conn, layout: layout, prefix: conn.Prefix}
+func New(conn *redisconn.Conn, guard *failover.Guard, layout Layout) *Driver {
+	d := &Driver{conn: conn, guard: guard, layout: layout, prefix: conn.Prefix}
 	if layout == Private {
 		d.prefix += privatePrefix
 	}
@@ -46,14 +50,15 @@ func New(conn *redisconn.Conn, layout Layout) *Driver {
 }
 
 // Features implements [driver.Driver].
-func (*Driver) Features() driver.Features {
-	return driver.Features{MinHold: true, StrictRelease: true, Handles: true}
+func (d *Driver) Features() driver.Features {
+	return driver.Features{MinHold: true, StrictRelease: true, Revoke: true, Handles: true, KeepsNames: d.layout == Redisson}
 }
 
 // Close implements [driver.Driver]. The connection is the caller's.
 func (d *Driver) Close() error {
+	d.guard.Close()
 	if d.listener != nil {
-		d.listener.close()
+		d.listener.workers.Stop()
 	}
 	return nil
 }
@@ -75,25 +80,26 @@ func (d *Driver) Offer(ctx context.Context, c driver.Claim) (driver.Status, erro
 }
 
 // Confirm is Renew with the chosen token. Later offers are above it.
+// Gone comes with the token if the claim is still there, but released or revoked.
 func (d *Driver) Confirm(ctx context.Context, c driver.Claim, token int64) (driver.Status, error) {
 	return d.ask(ctx, "renew", c, token)
 }
 
 // Detach implements [driver.Mover].
 func (d *Driver) Detach(ctx context.Context, c driver.Claim) (driver.Status, error) {
-	defer d.conn.Claims.Drop(c.ID)
+	defer d.guard.Disown(c.ID)
 	return d.Renew(ctx, c)
 }
 
-// Attach implements [driver.Mover]. It counts as a new grant: the hold may have
-// ended on a primary whose successor does not know.
+// Attach implements [driver.Mover].
 func (d *Driver) Attach(ctx context.Context, c driver.Claim, token int64) (driver.Status, error) {
+	c.Held = false // for this client, the hold begins now
 	return d.ask(ctx, "resume", c, token)
 }
 
 // Examine implements [driver.Examiner].
 func (d *Driver) Examine(ctx context.Context) []driver.Finding {
-	findings, scripts := d.conn.Examine(ctx), d.conn.ExamineScripts(ctx, "")
+	findings, scripts := d.guard.Examine(ctx), d.conn.ExamineScripts(ctx, "")
 	if len(scripts) > 0 {
 		return append(findings, scripts...)
 	}
@@ -103,7 +109,7 @@ func (d *Driver) Examine(ctx context.Context) []driver.Finding {
 	if counter := d.counterKey(""); !d.conn.IsCluster() {
 		if reply, err := d.conn.Do(ctx, counter, "get", counter); err == nil {
 			token, _ := reply.Int64()
-			redisconn.ExamineTokens(findings, token)
+			failover.ExamineTokens(findings, token)
 		}
 	}
 	return findings
@@ -123,9 +129,13 @@ func (d *Driver) Release(ctx context.Context, r driver.Release) error {
 	return err
 }
 
-// Remove is Release, and reports whether it found, or may have found, a claim of baton's.
+// Remove is Release, and reports whether it found, or may have found, the claim.
 func (d *Driver) Remove(ctx context.Context, r driver.Release) (found bool, err error) {
-	st, err := d.ask(ctx, "release", driver.Claim{Name: r.Name, ID: r.ID, TTL: r.After}, 0)
+	op := "release"
+	if r.Revoke {
+		op = "revoke"
+	}
+	st, err := d.ask(ctx, op, driver.Claim{Name: r.Name, ID: r.ID, TTL: r.After}, 0)
 	return st.State == driver.Holding, err
 }
 
@@ -141,6 +151,6 @@ func unknownVersion(key, version string) error {
 	return fmt.Errorf("%w: the claim in the Redis key %q has format version %s; upgrade baton", driver.ErrRefused, key, version)
 }
 
-func unexpected(reply redisconn.Reply) error {
+func unexpected(reply *redis.Cmd) error {
 	return fmt.Errorf("redis: unexpected reply of type %T from a script", reply.Val())
 }

@@ -3,11 +3,14 @@
 package address
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"net"
 	"net/url"
 	"regexp"
+	"strconv"
 	"strings"
 
 	"github.com/baton/baton/driver"
@@ -20,14 +23,13 @@ var ErrUnreadable = errors.New(rawurl.Advice)
 // Register is driver.Register for a store that reads the text of its addresses
 // itself. An error from read is reported as driver.ErrInvalid.
 func Register[T any](scheme string, read func(text string) (T, error), open func(context.Context, T) (driver.Driver, error)) {
-	driver.Register(scheme, func(ctx context.Context, u *url.URL) (driver.Driver, error) {
+	driver.Register(rawurl.Unread+scheme, func(ctx context.Context, u *url.URL) (driver.Driver, error) {
 		target, err := read(u.Opaque)
 		if err != nil {
 			return nil, fmt.Errorf("%w %s URL: %w", driver.ErrInvalid, scheme, err)
 		}
 		return open(ctx, target)
 	})
-	rawurl.Take(scheme)
 }
 
 // Parse is url.Parse for what that refuses and the stores' own tools take: a
@@ -58,6 +60,23 @@ func readHosts(list string) (hosts []string, ok bool) {
 		hosts = append(hosts, u.Host)
 	}
 	return hosts, true
+}
+
+// Servers returns a URL's hosts as host:port.
+func Servers(u *url.URL, defaultPort string) (servers []string, err error) {
+	for i, host := range strings.Split(u.Host, ",") {
+		server := url.URL{Host: host}
+		name, port := server.Hostname(), cmp.Or(server.Port(), defaultPort)
+		if name == "" {
+			return nil, fmt.Errorf("a host is missing; write each server as host or host:%s", defaultPort)
+		}
+		if n, err := strconv.ParseUint(port, 10, 16); err != nil || n == 0 || strings.Contains(name, ":") && host[0] != '[' {
+			// It is not quoted: with a mistyped @, it is the user and password.
+			return nil, fmt.Errorf("server %d is not a host:port, with a port from 1 to 65535", i+1)
+		}
+		servers = append(servers, net.JoinHostPort(name, port))
+	}
+	return servers, nil
 }
 
 var queryStart = regexp.MustCompile(`(?s)\?.*=`)

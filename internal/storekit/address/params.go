@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 )
 
 // Params are an address's parameters, by the names that its [Syntax] knows.
@@ -24,6 +25,16 @@ type Syntax struct {
 	LastWins   bool // a parameter may be repeated
 	AllowEmpty bool // a value may be empty
 	KeepOthers bool // an unknown parameter is kept, with its name in lower case
+}
+
+// applicationParams set up an application's own pool and migrations. Every store ignores them.
+var applicationParams = []string{
+	"max_connection_lifetime", "max_idle_connection_lifetime", "single_use_connections", // Prisma
+	"checkout_timeout", "idle_timeout", "reaping_frequency", // Rails
+	"conn_max_age", "conn_health_checks", // Django
+	"pool_size",                                                              // Ecto
+	"max_conns", "max_idle_conns", "max_conn_lifetime", "max_conn_idle_time", // Ory
+	"x-migrations-table", "x-migrations-table-quoted", "x-multi-statement", "x-statement-timeout", "x-no-lock", // golang-migrate
 }
 
 var errQuery = errors.New("write parameters as ?name=value&name=value, with any of % ; & @ in a value percent-encoded, and # as %23")
@@ -56,7 +67,7 @@ func (s Syntax) Read(query string) (Params, error) {
 		}
 		afterPassword = afterPassword || isPassword(key)
 		name, known := s.resolve(key)
-		switch ignored := slices.ContainsFunc(s.Ignored, sameAs(key)); {
+		switch ignored := slices.ContainsFunc(slices.Concat(s.Ignored, applicationParams), sameAs(key)); {
 		case known && isPassword(name):
 		case known && strings.Contains(value, "\x00"):
 			return nil, fmt.Errorf("parameter %s has a NUL byte", name)
@@ -170,4 +181,21 @@ func (p Params) Bool(name string, byDefault bool) (bool, error) {
 		return false, fmt.Errorf("parameter %s is %q, not true or false", name, p[name])
 	}
 	return on, nil
+}
+
+// Duration returns a parameter such as 1m30s, or else its default. A bare number
+// counts seconds. Letter case and spaces do not matter.
+func (p Params) Duration(name string, byDefault time.Duration) (time.Duration, error) {
+	if !p.Has(name) {
+		return byDefault, nil
+	}
+	text := strings.ToLower(strings.ReplaceAll(p[name], " ", ""))
+	if _, err := strconv.ParseFloat(text, 64); err == nil {
+		text += "s"
+	}
+	d, err := time.ParseDuration(text)
+	if err != nil {
+		return 0, fmt.Errorf("%s=%q is not a duration such as 30s or 50ms", name, p[name])
+	}
+	return d, nil
 }

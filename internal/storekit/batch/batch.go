@@ -5,12 +5,11 @@ package batch
 import (
 	"cmp"
 	"context"
+	"runtime"
 	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
-
-	"github.com/baton/baton/internal/storekit/stack"
 )
 
 const (
@@ -21,8 +20,8 @@ const (
 	// maxExtraLanes keeps a store that is merely slow from getting ever more
 	// requests. Urgent calls may open as many again.
 	maxExtraLanes = 2
-	// senderIdle is how long a sender's goroutine waits for more work.
-	senderIdle = 20 * time.Millisecond
+	// moreWithin is how long a call waits for the one that it has announced.
+	moreWithin = time.Millisecond
 )
 
 // A Call is one request and, once sent, its result.
@@ -47,12 +46,19 @@ type Batcher[In, Out any] struct {
 	Send func(ctx context.Context, calls []*Call[In, Out]) error
 	// Size is the most calls in one request.
 	Size int
+	// Places, if set, lets a large call count as several. The last of a request may go over Size.
+	Places func(*In) int
 	// Lanes is how many requests are in flight while none is stalled.
 	Lanes int
 	// Stall, if set, replaces the 100 ms after which a request counts as stalled.
 	Stall time.Duration
 	// Urgent, if set, picks the calls that go before all others.
 	Urgent func(*In) bool
+	// More, if set, picks the calls that wait for the next call, to travel with it.
+	More func(*In) bool
+	// Yield lets the goroutines that are ready to run add their calls to one from Start.
+	// Those that one request has woken then come back in one request.
+	Yield bool
 	// Key, if set, names the calls of Do that their callers repeat when no answer
 	// comes, and is empty for others. A repeat shares the result of a call that has
 	// not been sent yet, so it adds no work for a store that is behind.
@@ -62,8 +68,8 @@ type Batcher[In, Out any] struct {
 	urgent, regular []*Call[In, Out]
 	unsent          map[string]*Call[In, Out] // by key
 	flying          int
-	stall           *time.Timer           // runs while calls are pending
-	idle            chan []*Call[In, Out] // to a sender that has no lane
+	yielding        bool        // a lane is about to take the pending calls
+	stall           *time.Timer // runs while calls are pending
 }
 
 func (b *Batcher[In, Out]) stallAfter() time.Duration { return cmp.Or(b.Stall, stallAfter) }
@@ -75,7 +81,7 @@ func (b *Batcher[In, Out]) Do(ctx context.Context, in In) (Out, error) {
 	if b.admit(c) {
 		b.send([]*Call[In, Out]{c})
 		if calls := b.next(); calls != nil {
-			b.dispatch(calls)
+			go b.runLane(calls)
 		}
 		return c.Out, c.Err
 	}
@@ -91,7 +97,7 @@ func (b *Batcher[In, Out]) Do(ctx context.Context, in In) (Out, error) {
 // not block.
 func (b *Batcher[In, Out]) Start(ctx context.Context, in In, done func(Out, error)) {
 	if c := (&Call[In, Out]{In: in, ctx: ctx, done: done}); b.admit(c) {
-		b.dispatch([]*Call[In, Out]{c})
+		go b.runLane([]*Call[In, Out]{c})
 	}
 }
 
@@ -99,11 +105,13 @@ func (b *Batcher[In, Out]) Start(ctx context.Context, in In, done func(Out, erro
 func (b *Batcher[In, Out]) admit(c *Call[In, Out]) bool {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if b.idle == nil {
-		b.idle, b.unsent = make(chan []*Call[In, Out]), map[string]*Call[In, Out]{}
+	if b.unsent == nil {
+		b.unsent = map[string]*Call[In, Out]{}
 	}
 	none := len(b.urgent)+len(b.regular) == 0
-	if none && b.flying < b.Lanes {
+	goes := b.flying < b.Lanes && (b.More == nil || !b.More(&c.In))
+	yields := b.Yield && c.done != nil
+	if none && goes && !yields {
 		b.flying++
 		return true
 	}
@@ -117,13 +125,34 @@ func (b *Batcher[In, Out]) admit(c *Call[In, Out]) bool {
 	} else {
 		b.regular = append(b.regular, c)
 	}
+	patience := b.stallAfter()
+	if b.flying < b.Lanes { // it waits only for the next call
+		patience = moreWithin
+	}
 	switch {
 	case b.stall == nil:
-		b.stall = time.AfterFunc(b.stallAfter(), b.overtake)
+		b.stall = time.AfterFunc(patience, b.overtake)
 	case none:
-		b.stall.Reset(b.stallAfter())
+		b.stall.Reset(patience)
+	}
+	switch {
+	case !goes || b.yielding:
+	case yields:
+		b.flying, b.yielding = b.flying+1, true
+		go b.yieldAndRun()
+	default:
+		b.flying++
+		go b.runLane(b.takeLocked())
 	}
 	return false
+}
+
+func (b *Batcher[In, Out]) yieldAndRun() {
+	runtime.Gosched()
+	b.mu.Lock()
+	b.yielding = false
+	b.mu.Unlock()
+	b.runLane(b.next())
 }
 
 // shareLocked reports whether the call is a repeat that need not be sent.
@@ -152,34 +181,10 @@ func (b *Batcher[In, Out]) unlistLocked(calls []*Call[In, Out]) {
 	}
 }
 
-// dispatch gives a lane to a sender that is idle, or to a new one.
-func (b *Batcher[In, Out]) dispatch(calls []*Call[In, Out]) {
-	select {
-	case b.idle <- calls:
-	default:
-		go b.runSender(calls)
-	}
-}
-
-// runSender stays a moment after its lane is empty, since a new goroutine
-// would have to grow its stack again.
-func (b *Batcher[In, Out]) runSender(calls []*Call[In, Out]) {
-	stack.Grow()
-	ticker := time.NewTicker(senderIdle)
-	defer ticker.Stop()
-	for worked := true; ; {
-		for ; calls != nil; calls = b.next() {
-			b.send(calls)
-		}
-		select {
-		case calls = <-b.idle:
-			worked = true
-		case <-ticker.C:
-			if !worked {
-				return
-			}
-			worked = false
-		}
+// runLane sends the calls, and then others until none is pending.
+func (b *Batcher[In, Out]) runLane(calls []*Call[In, Out]) {
+	for ; calls != nil; calls = b.next() {
+		b.send(calls)
 	}
 }
 
@@ -202,7 +207,7 @@ func (b *Batcher[In, Out]) overtake() {
 	}
 	b.mu.Unlock()
 	if calls != nil {
-		b.dispatch(calls)
+		go b.runLane(calls)
 	}
 	for _, c := range ended {
 		c.Err = c.ctx.Err()
@@ -234,8 +239,8 @@ func (b *Batcher[In, Out]) next() (calls []*Call[In, Out]) {
 
 // takeLocked removes one request's calls from the queues.
 func (b *Batcher[In, Out]) takeLocked() []*Call[In, Out] {
-	calls := take(&b.urgent, b.Size)
-	if rest := take(&b.regular, b.Size-len(calls)); calls == nil {
+	calls, room := b.take(&b.urgent, b.Size)
+	if rest, _ := b.take(&b.regular, room); calls == nil {
 		calls = rest
 	} else {
 		calls = append(calls, rest...)
@@ -251,16 +256,21 @@ func (b *Batcher[In, Out]) takeLocked() []*Call[In, Out] {
 	return calls
 }
 
-func take[T any](from *[]T, most int) []T {
-	n := min(len(*from), most)
-	if n == 0 {
-		return nil
+func (b *Batcher[In, Out]) take(from *[]*Call[In, Out], room int) (taken []*Call[In, Out], left int) {
+	n := 0
+	for ; n < len(*from) && room > 0; n++ {
+		if room--; b.Places != nil {
+			room -= b.Places(&(*from)[n].In) - 1
+		}
 	}
-	taken := (*from)[:n:n]
+	if n == 0 {
+		return nil, room
+	}
+	taken = (*from)[:n:n]
 	if *from = (*from)[n:]; len(*from) == 0 {
 		*from = nil
 	}
-	return taken
+	return taken, room
 }
 
 // send runs the calls that are still wanted, under the context that lasts longest.

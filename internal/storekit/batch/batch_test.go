@@ -58,6 +58,21 @@ func TestLoneCallGoesAtOnceAndPendingOnesGoTogether(t *testing.T) {
 	})
 }
 
+func TestLargeCallsTakeSeveralPlaces(t *testing.T) {
+	bubble(t, func(t *testing.T) {
+		var sizes []int
+		b := doubler(&sizes)
+		b.Places = func(in *int) int { return *in }
+		var last <-chan error
+		for _, in := range []int{1, 9, 2, 3, 1, 1, 1} {
+			last = start(t.Context(), t, b, in)
+		}
+		if err := <-last; err != nil || !slices.Equal(sizes, []int{1, 1, 2, 3}) {
+			t.Errorf("requests had %v calls (%v)", sizes, err)
+		}
+	})
+}
+
 func TestStalledRequestIsOvertaken(t *testing.T) {
 	bubble(t, func(t *testing.T) {
 		b, began := doubler(new([]int)), time.Now()
@@ -178,6 +193,53 @@ func TestARepeatOutlastsTheCallThatItShares(t *testing.T) {
 		}
 		if err := errors.Join(<-ahead, <-repeat); err != nil {
 			t.Error(err)
+		}
+	})
+}
+
+func TestCallsWithMoreToFollowGoWithTheLast(t *testing.T) {
+	bubble(t, func(t *testing.T) {
+		var sizes []int
+		b := doubler(&sizes)
+		b.More = func(in *int) bool { return *in < 3 }
+		calls := []<-chan error{start(t.Context(), t, b, 1), start(t.Context(), t, b, 2), start(t.Context(), t, b, 3)}
+		began := time.Now()
+		for _, done := range calls {
+			if err := <-done; err != nil {
+				t.Error(err)
+			}
+		}
+		if !slices.Equal(sizes, []int{3}) || time.Since(began) != time.Millisecond {
+			t.Errorf("requests had %v calls, and took %v", sizes, time.Since(began))
+		}
+	})
+}
+
+func TestACallWaitsAMillisecondAtMostForMore(t *testing.T) {
+	bubble(t, func(t *testing.T) {
+		var sizes []int
+		b := doubler(&sizes)
+		b.More = func(*int) bool { return true }
+		began := time.Now()
+		if _, err := b.Do(t.Context(), 0); err != nil || time.Since(began) != time.Millisecond {
+			t.Errorf("got %v after %v", err, time.Since(began))
+		}
+	})
+}
+
+func TestYieldingDelaysAndLosesNoCall(t *testing.T) {
+	bubble(t, func(t *testing.T) {
+		var sizes []int
+		var calls sync.WaitGroup
+		b := doubler(&sizes)
+		b.Yield, b.Lanes = true, 2
+		began := time.Now()
+		for range 50 {
+			calls.Add(1)
+			go b.Start(t.Context(), 0, func(int, error) { calls.Done() })
+		}
+		if calls.Wait(); time.Since(began) != 0 {
+			t.Errorf("the calls took %v", time.Since(began))
 		}
 	})
 }

@@ -8,5 +8,5 @@ func RenewalKey(c driver.Claim) string {
 	if !c.Held {
 		return ""
 	}
-	return c.ID + " " + c.TTL.String() + " " + c.Name
+	return c.ID + " " + max(c.TTL, c.Keep).String() + " " + c.Name
 }

@@ -3,15 +3,14 @@
 package clusterurl
 
 import (
-	"cmp"
+	"context"
 	"crypto/tls"
 	"fmt"
-	"net"
-	"net/url"
-	"strconv"
 	"strings"
+	"time"
 
 	"github.com/baton/baton/driver"
+	"github.com/baton/baton/internal/storekit"
 	"github.com/baton/baton/internal/storekit/address"
 )
 
@@ -20,32 +19,23 @@ type Target struct {
 	Servers        []string // host:port
 	Path           string   // without a trailing slash; empty if there is none
 	User, Password string
-	TLS            *tls.Config // nil for none
+	TLS            *tls.Config   // nil for none
+	Grace          time.Duration // the wait after a loss of data
 }
 
-// Parse gives a host without a port the default one. Its errors match
-// driver.ErrInvalid.
-func Parse(u *url.URL, defaultPort string) (Target, error) {
-	t, err := parse(u, defaultPort)
+// Register makes a scheme known to driver.Open. A host without a port gets the default one.
+func Register(scheme, defaultPort string, open func(context.Context, Target) (driver.Driver, error)) {
+	address.Register(scheme, func(text string) (Target, error) { return Parse(text, defaultPort) }, open)
+}
+
+// Parse reads an address.
+func Parse(text, defaultPort string) (t Target, err error) {
+	u, err := address.Parse(text)
 	if err != nil {
-		return Target{}, fmt.Errorf("%w %s URL: %w", driver.ErrInvalid, u.Scheme, err)
+		return t, err
 	}
-	return t, nil
-}
-
-func parse(u *url.URL, defaultPort string) (t Target, err error) {
-	for i, host := range strings.Split(u.Host, ",") {
-		server := url.URL{Host: host}
-		port := cmp.Or(server.Port(), defaultPort)
-		if server.Hostname() == "" {
-			return t, fmt.Errorf("a host is missing, as in %s://host1:%s,host2:%[2]s/path", u.Scheme, defaultPort)
-		}
-		if n, err := strconv.ParseUint(port, 10, 16); err != nil || n == 0 ||
-			strings.Contains(server.Hostname(), ":") && !strings.HasPrefix(host, "[") {
-			// It is not quoted: with a mistyped @, it is the user and password.
-			return t, fmt.Errorf("server %d is not a host:port", i+1)
-		}
-		t.Servers = append(t.Servers, net.JoinHostPort(server.Hostname(), port))
+	if t.Servers, err = address.Servers(u, defaultPort); err != nil {
+		return t, err
 	}
 	t.Path = strings.TrimRight(u.Path, "/")
 	t.User = u.User.Username()
@@ -53,9 +43,16 @@ func parse(u *url.URL, defaultPort string) (t Target, err error) {
 	if (t.User == "") != (t.Password == "") {
 		return t, fmt.Errorf("give both a user and a password, as in %s://user:password@host", u.Scheme)
 	}
-	params, err := address.Syntax{Known: address.TLSParams}.ReadURL(u)
-	if err == nil {
-		t.TLS, err = params.TLS(false)
+	params, err := address.Syntax{Known: append([]string{"failover_grace"}, address.TLSParams...)}.ReadURL(u)
+	if err != nil {
+		return t, err
 	}
+	if t.Grace, err = params.Duration("failover_grace", storekit.DefaultGrace); err != nil {
+		return t, err
+	}
+	if t.Grace < 0 {
+		return t, fmt.Errorf("failover_grace=%v must not be negative", t.Grace)
+	}
+	t.TLS, err = params.TLS(false)
 	return t, err
 }

@@ -2,10 +2,10 @@ package clusterurl_test
 
 import (
 	"errors"
-	"net/url"
 	"reflect"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/baton/baton"
 	"github.com/baton/baton/driver"
@@ -18,18 +18,17 @@ import (
 var schemes = []string{"zookeeper", "etcd"}
 
 func TestParse(t *testing.T) {
+	const grace = 10 * time.Second
 	for raw, want := range map[string]clusterurl.Target{
-		"x://a":                   {Servers: []string{"a:7"}},
-		"x://a/?tls=false":        {Servers: []string{"a:7"}},
-		"x://a,b":                 {Servers: []string{"a:7", "b:7"}},
-		"x://[::1]:9":             {Servers: []string{"[::1]:9"}},
-		"x://u:p%2F@a:1,b:2/c/d/": {Servers: []string{"a:1", "b:2"}, Path: "/c/d", User: "u", Password: "p/"},
+		"x://a":                   {Servers: []string{"a:7"}, Grace: grace},
+		"x://a/?tls=false":        {Servers: []string{"a:7"}, Grace: grace},
+		"x://a,b":                 {Servers: []string{"a:7", "b:7"}, Grace: grace},
+		"x://[::1]:9":             {Servers: []string{"[::1]:9"}, Grace: grace},
+		"x://a?failover_grace=0":  {Servers: []string{"a:7"}},
+		"x://a?Failover-Grace=1m": {Servers: []string{"a:7"}, Grace: time.Minute},
+		"x://u:p%2F@a:1,b:2/c/d/": {Servers: []string{"a:1", "b:2"}, Path: "/c/d", User: "u", Password: "p/", Grace: grace},
 	} {
-		u, err := url.Parse(raw)
-		if err != nil {
-			t.Fatal(err)
-		}
-		if got, err := clusterurl.Parse(u, "7"); err != nil || !reflect.DeepEqual(got, want) {
+		if got, err := clusterurl.Parse(raw, "7"); err != nil || !reflect.DeepEqual(got, want) {
 			t.Errorf("%s is %+v, %v", raw, got, err)
 		}
 	}
@@ -49,6 +48,8 @@ func TestABadURLSaysWhatIsWrongAndHidesThePassword(t *testing.T) {
 		"u:s3cret@HOST/a#b":                         "%23",
 		"HOST?password=s3cret":                      `unknown parameter "password"`,
 		"u:s3cret@HOST?tls=maybe":                   "not true or false",
+		"u:s3cret@HOST?failover_grace=-1":           "must not be negative",
+		"u:s3cret@HOST?failover_grace=soon":         "not a duration",
 		"u:s3cret@HOST?tls=":                        "needs one value",
 		"u:s3cret@HOST?tls=true&TLS=false":          "needs one value",
 		"u:s3cret@HOST?tls=false&tls_server_name=a": "contradicts",

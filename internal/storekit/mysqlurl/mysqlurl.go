@@ -3,7 +3,6 @@ package mysqlurl
 
 import (
 	"cmp"
-	"database/sql"
 	sqldriver "database/sql/driver"
 	"errors"
 	"fmt"
@@ -11,8 +10,8 @@ import (
 	"net/url"
 	"regexp"
 	"slices"
-	"strconv"
 	"strings"
+	"time"
 
 	"github.com/go-sql-driver/mysql"
 
@@ -25,12 +24,14 @@ var (
 	// driverParams go to the driver. It would send any other to the server as a
 	// SET statement, which is seldom what the user meant.
 	driverParams = []string{
-		"timeout", "readTimeout", "writeTimeout", "allowCleartextPasswords", "allowNativePasswords", "charset", "collation",
+		"allowCleartextPasswords", "allowNativePasswords", "charset", "collation",
 		"parseTime", "loc", "clientFoundRows", "interpolateParams", "multiStatements", "time_zone", "maxAllowedPacket",
 	}
 
 	syntax = address.Syntax{
-		Known: slices.Concat([]string{"poll", "replicas", "socket", "user", "password"}, driverParams, address.TLSParams, tlsParams),
+		Known: slices.Concat(
+			[]string{"poll", "failover_grace", "replicas", "socket", "user", "password", "timeout", "readTimeout", "writeTimeout"},
+			driverParams, address.TLSParams, tlsParams),
 		Aliases: map[string]string{
 			"unix_socket": "socket", "socketPath": "socket", "connect_timeout": "timeout", "sslMode": "ssl-mode",
 			"ssl_verify_identity": "ssl-verify-server-cert", "ssl_verify_cert": "verifyServerCertificate",
@@ -54,19 +55,6 @@ var (
 type Target struct {
 	Hosts  []*mysql.Config
 	Params address.Params
-}
-
-// Open returns a pool for the address's first host, with its settings changed by adjust.
-func Open(text string, adjust ...func(*mysql.Config)) (*sql.DB, error) {
-	t, err := Parse(text)
-	if err != nil {
-		return nil, fmt.Errorf("%w mysql URL: %w", driver.ErrInvalid, err)
-	}
-	connectors, err := t.Connectors(adjust...)
-	if err != nil {
-		return nil, err
-	}
-	return sql.OpenDB(connectors[0]), nil
 }
 
 // Connectors returns one for each host.
@@ -106,6 +94,11 @@ func Parse(text string) (*Target, error) {
 	common, err := mysql.ParseDSN("/?" + driverQuery(params))
 	if err != nil {
 		return nil, err
+	}
+	for name, limit := range map[string]*time.Duration{"timeout": &common.Timeout, "readTimeout": &common.ReadTimeout, "writeTimeout": &common.WriteTimeout} {
+		if *limit, err = params.Duration(name, 0); err != nil {
+			return nil, err
+		}
 	}
 	password, _ := u.User.Password()
 	common.User, common.Passwd = cmp.Or(params["user"], u.User.Username()), cmp.Or(params["password"], password)
@@ -175,12 +168,7 @@ func driverQuery(params address.Params) string {
 		if !ok {
 			continue
 		}
-		switch name {
-		case "timeout", "readTimeout", "writeTimeout":
-			if _, err := strconv.ParseFloat(value, 64); err == nil {
-				value += "s"
-			}
-		case "time_zone":
+		if name == "time_zone" {
 			value = "'" + strings.NewReplacer("'", "", `\`, "").Replace(value) + "'"
 		}
 		query.Set(name, value)

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"math"
 	"regexp"
 	"slices"
 	"strings"
@@ -19,7 +20,7 @@ import (
 var (
 	// handled are the parameters that never reach pgx or the server.
 	handled = slices.Concat(address.TLSParams, []string{
-		"schema", "poll", "hostaddr", "fallback_application_name", "requiressl", "ssl_min_protocol_version",
+		"schema", "poll", "failover_grace", "hostaddr", "fallback_application_name", "requiressl", "ssl_min_protocol_version",
 		"ssl_max_protocol_version", "gssencmode",
 	}, unsupported)
 
@@ -41,12 +42,15 @@ var (
 			"keepalives", "keepalives_idle", "keepalives_interval", "keepalives_count", "tcp_user_timeout",
 			"sslcompression", "gsslib", "gssdelegation", "load_balance_hosts",
 			// Prisma and Supabase
-			"pgbouncer", "pool_timeout", "socket_timeout", "statement_cache_size", "supa",
+			"pgbouncer", "pool_timeout", "socket_timeout", "statement_cache_size", "supa", "workaround", "pool_mode",
+			// node-postgres, postgres.js and lib/pq
+			"uselibpqcompat", "prepare", "binary_parameters", "disable_prepared_binary_result",
 			// JDBC
 			"loginTimeout", "socketTimeout", "tcpKeepAlive", "prepareThreshold", "reWriteBatchedInserts", "stringtype",
-			"targetServerType", "loadBalanceHosts",
+			"targetServerType", "loadBalanceHosts", "assumeMinServerVersion", "preferQueryMode", "preparedStatementCacheQueries",
+			"defaultRowFetchSize", "autosave",
 			// Rails, Doctrine and SQLAlchemy
-			"pool", "encoding", "prepared_statements", "serverVersion", "charset", "prepared_statement_cache_size",
+			"pool", "encoding", "prepared_statements", "advisory_locks", "serverVersion", "charset", "prepared_statement_cache_size",
 		},
 		LastWins: true, AllowEmpty: true, KeepOthers: true,
 	}
@@ -61,7 +65,11 @@ func tidy(params address.Params, jdbc bool) error {
 		}
 	}
 	if params.Has("connect_timeout") { // whole seconds to libpq
-		params["connect_timeout"] = strings.TrimSuffix(params["connect_timeout"], "s")
+		limit, err := params.Duration("connect_timeout", 0)
+		if err != nil {
+			return err
+		}
+		params["connect_timeout"] = fmt.Sprintf("%.0f", math.Ceil(limit.Seconds()))
 	}
 	mode := params["ssl"] // asyncpg has a mode there
 	switch mode {

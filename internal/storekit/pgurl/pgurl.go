@@ -83,6 +83,10 @@ func Parse(text string) (*Target, error) {
 	return t, errors.Join(applyTLS(t.Params, config), applyHostAddr(t.Params, config))
 }
 
+// literalPlus finds the parameters of the login, in which a + is a plus, as it is to
+// psql. In the others it stays the space that URL libraries mean by it.
+var literalPlus = regexp.MustCompile(`(?i)(^|&)\s*(user|password|dbname|host|service|passfile|ssl(password|cert|key|rootcert))\s*=[^&]*`)
+
 // sourceOf leaves a URL's hosts and database to pgx, and tidies the rest.
 func sourceOf(split rawurl.Text) (source, error) {
 	if split.Bare {
@@ -92,6 +96,9 @@ func sourceOf(split rawurl.Text) (source, error) {
 	place, query, _ := strings.Cut(rest, "?")
 	if err != nil || strings.Contains(place, "@") {
 		return source{}, address.ErrUnreadable
+	}
+	if !split.JDBC {
+		query = literalPlus.ReplaceAllStringFunc(query, func(pair string) string { return strings.ReplaceAll(pair, "+", "%2B") })
 	}
 	params, err := syntax.Read(query)
 	if err == nil {

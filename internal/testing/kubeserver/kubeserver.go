@@ -35,6 +35,7 @@ type Server struct {
 	*testserver.Store
 	Authority string // the file of the server's certificate
 	TokenFile string
+	Person    testserver.Identity // a client certificate with the same Role
 }
 
 // Start is New for a test that needs only the store.
@@ -47,14 +48,15 @@ func New(t testing.TB) *Server {
 	etcd := etcdserver.Start(t).Nodes[0]
 	p := &testserver.Process{Addr: testserver.Addr(t), Dir: testserver.Dir(t)}
 	key := p.WriteFile(t, "accounts.key", newKey(t))
+	person := testserver.NewIdentity(t, "person")
 	p.Args = []string{
 		program, "--etcd-servers=http://" + etcd.Addr, "--bind-address=127.0.0.1", "--advertise-address=127.0.0.1",
 		"--secure-port=" + testserver.Port(p.Addr), "--endpoint-reconciler-type=none", "--cert-dir=" + p.Dir,
 		"--token-auth-file=" + p.WriteFile(t, "tokens.csv", adminToken+",admin,1,system:masters\n"),
-		"--authorization-mode=RBAC", "--service-cluster-ip-range=127.0.1.0/24",
+		"--client-ca-file=" + person.Cert, "--authorization-mode=RBAC", "--service-cluster-ip-range=127.0.1.0/24",
 		"--service-account-issuer=https://127.0.0.1", "--service-account-key-file=" + key, "--service-account-signing-key-file=" + key,
 	}
-	s := &Server{Authority: filepath.Join(p.Dir, "apiserver.crt"), TokenFile: filepath.Join(p.Dir, "token")}
+	s := &Server{Person: person, Authority: filepath.Join(p.Dir, "apiserver.crt"), TokenFile: filepath.Join(p.Dir, "token")}
 	s.Store = &testserver.Store{
 		Nodes: []*testserver.Process{p, etcd}, Addrs: []string{p.Addr}, ClockStep: time.Second,
 		URLFor: func(addrs []string) string {
@@ -68,6 +70,8 @@ func New(t testing.TB) *Server {
 	}
 	testserver.Start(t, p)
 	s.Do(t, http.MethodPost, "/api/v1/namespaces", "metadata: {name: "+Namespace+"}")
+	s.Do(t, http.MethodPost, "/apis/rbac.authorization.k8s.io/v1/namespaces/"+Namespace+"/rolebindings",
+		"{metadata: {name: person}, roleRef: {kind: Role, name: baton}, subjects: [{kind: User, name: person}]}")
 	s.Apply(t, "role.yaml")
 	p.WriteFile(t, "token", s.Token(t, "baton"))
 	testserver.Eventually(t, "the Role is in force", func() bool {

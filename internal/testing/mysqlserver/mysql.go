@@ -10,7 +10,7 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/baton/baton/internal/storekit/mysqlurl"
+	"github.com/baton/baton/internal/testing/mysqlopen"
 	"github.com/baton/baton/internal/testing/testserver"
 )
 
@@ -92,4 +92,4 @@ func storeOn(p *testserver.Process) *testserver.Store {
 
 func mysqlURL(addr string) string { return "mysql://baton:secret@" + addr + "/baton" }
 
-func connect(u *url.URL) (*sql.DB, error) { return mysqlurl.Open(u.String()) }
+func connect(u *url.URL) (*sql.DB, error) { return mysqlopen.Open(u.String()) }

@@ -37,7 +37,7 @@ func Sentinel(t testing.TB, args ...string) *testserver.Store {
 	store := &testserver.Store{
 		Nodes: slices.Clone(data),
 		URLFor: func(addrs []string) string {
-			return "redis+sentinel://" + strings.Join(addrs, ",") + "/" + MasterName + "?replicas=1"
+			return "redis+sentinel://" + strings.Join(addrs, ",") + "/" + MasterName + "?" + NoStartupWait + "&replicas=1"
 		},
 		Size: func(t testing.TB) int { return redisSize(t, data...) },
 	}
@@ -63,7 +63,7 @@ func Cluster(t testing.TB, args ...string) *testserver.Store {
 	t.Helper()
 	const shards = 3
 	store := &testserver.Store{URLFor: func(addrs []string) string {
-		return "redis+cluster://" + strings.Join(addrs, ",") + "?replicas=1"
+		return "redis+cluster://" + strings.Join(addrs, ",") + "?" + NoStartupWait + "&replicas=1"
 	}}
 	store.Size = func(t testing.TB) int { return redisSize(t, store.Nodes...) }
 	var buses []string

@@ -1,5 +1,8 @@
 // Package redisserver starts Redis for tests: alone, under Sentinel, as a
 // Cluster, and as the servers of a Redlock.
+//
+// A store's URL has [NoStartupWait], so add parameters to it with &. A test of
+// restarts, or of baton as users get it, takes [WithDefaults].
 package redisserver
 
 import (
@@ -20,6 +23,19 @@ import (
 // Durable are the arguments with which a server survives a restart.
 var Durable = []string{"--appendonly", "yes", "--appendfsync", "always"}
 
+// NoStartupWait is the parameter with which a server that has just started grants at once.
+const NoStartupWait = "restart_grace=0"
+
+// WithDefaults returns the same Redis store with no parameter in its URL.
+func WithDefaults(store *testserver.Store) *testserver.Store {
+	with := *store
+	with.URLFor = func(addrs []string) string {
+		url, _, _ := strings.Cut(store.URLFor(addrs), "?")
+		return url
+	}
+	return &with
+}
+
 // Start starts one server that keeps nothing on disk. The arguments go to
 // redis-server after the defaults, so they override them.
 func Start(t testing.TB, args ...string) *testserver.Store {
@@ -33,7 +49,7 @@ func alone(t testing.TB, node *testserver.Process) *testserver.Store {
 	return &testserver.Store{
 		Nodes:  []*testserver.Process{node},
 		Addrs:  []string{node.Addr},
-		URLFor: func(addrs []string) string { return "redis://" + addrs[0] },
+		URLFor: func(addrs []string) string { return "redis://" + addrs[0] + "?" + NoStartupWait },
 		Size:   func(t testing.TB) int { return redisSize(t, node) },
 	}
 }
@@ -127,7 +143,7 @@ func redisSize(t testing.TB, nodes ...*testserver.Process) int {
 		keys, _ := cmd.StringSlice()
 		for _, key := range keys {
 			if strings.HasPrefix(key, "baton:recipe:") && strings.HasSuffix(key, "}:token") ||
-				strings.HasPrefix(key, "redisson_lock_token:") || IsReignKey(key) {
+				strings.HasPrefix(key, "redisson_lock_token:") || IsPrimaryRecord(key) {
 				continue
 			}
 			if !strings.HasPrefix(key, "baton:{") || !strings.HasSuffix(key, "}:locks") {
@@ -144,16 +160,16 @@ func redisSize(t testing.TB, nodes ...*testserver.Process) int {
 	return size
 }
 
-// IsReignKey reports whether baton records in this key who is the primary.
-func IsReignKey(key string) bool {
-	return strings.HasPrefix(key, "baton:") && strings.HasSuffix(key, "}:reign")
+// IsPrimaryRecord reports whether baton records in this key who is the primary, or its replicas.
+func IsPrimaryRecord(key string) bool {
+	return strings.HasPrefix(key, "baton:") && (strings.HasSuffix(key, "}:reign") || strings.HasSuffix(key, "}:replicas"))
 }
 
 // AwaitSubscribers waits until n clients listen for wake-ups on the server.
 func AwaitSubscribers(t testing.TB, node *testserver.Process, n int) {
 	t.Helper()
 	testserver.Eventually(t, "the clients have subscribed", func() bool {
-		cmd, err := redisDo(node, "PUBSUB", "CHANNELS", "baton:*")
+		cmd, err := redisDo(node, "PUBSUB", "CHANNELS", "baton:wake:[A-Z2-7]*") // a client's name, unlike a roll call's channel
 		return err == nil && strings.Count(fmt.Sprint(cmd.Val()), "baton:") == n
 	})
 }

@@ -10,7 +10,7 @@ import (
 // Redlock starts three independent servers. The arguments go to each of them.
 func Redlock(t testing.TB, args ...string) *testserver.Store {
 	t.Helper()
-	store := &testserver.Store{URLFor: func(addrs []string) string { return "redlock://" + strings.Join(addrs, ",") }}
+	store := &testserver.Store{URLFor: func(addrs []string) string { return "redlock://" + strings.Join(addrs, ",") + "?" + NoStartupWait }}
 	store.Size = func(t testing.TB) int { return redisSize(t, store.Nodes...) }
 	for range 3 {
 		node := redisNode(t, "", args...)

@@ -3,6 +3,7 @@ package s3server
 
 import (
 	"context"
+	"encoding/base64"
 	"os"
 	"strings"
 	"testing"
@@ -17,6 +18,9 @@ import (
 
 // Bucket is where the URL of a store leads.
 const Bucket = "locks"
+
+// KMSKey is the one key with which the server can encrypt.
+const KMSKey = "test-key"
 
 const user, password = "baton", "secret-key"
 
@@ -41,6 +45,7 @@ func Start(t testing.TB) *testserver.Store {
 	p := &testserver.Process{Addr: testserver.Addr(t), Dir: testserver.Dir(t)}
 	p.Args = []string{
 		"env", "HOME=" + p.Dir, "MINIO_ROOT_USER=" + user, "MINIO_ROOT_PASSWORD=" + password, "MINIO_UPDATE=off", "MINIO_BROWSER=off",
+		"MINIO_KMS_SECRET_KEY=" + KMSKey + ":" + base64.StdEncoding.EncodeToString(make([]byte, 32)),
 		program, "server", "--quiet", "--address=" + p.Addr, "data",
 	}
 	client := Client(p.Addr)

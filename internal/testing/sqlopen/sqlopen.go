@@ -13,9 +13,9 @@ import (
 
 	"github.com/baton/baton/driver"
 	"github.com/baton/baton/internal/rawurl"
-	"github.com/baton/baton/internal/storekit/mysqlurl"
 	"github.com/baton/baton/internal/storekit/pgurl"
 	"github.com/baton/baton/internal/storekit/sqliteurl"
+	"github.com/baton/baton/internal/testing/mysqlopen"
 )
 
 // A Kind is a family of databases that speak one dialect.
@@ -43,7 +43,7 @@ func Open(rawURL string) (*sql.DB, Kind, error) {
 		}
 		return stdlib.OpenDB(*target.Config.ConnConfig), Postgres, nil
 	case "mysql", "mariadb":
-		db, err := mysqlurl.Open(rawURL)
+		db, err := mysqlopen.Open(rawURL)
 		return db, MySQL, err
 	}
 	return nil, "", fmt.Errorf("%w database URL: write sqlite:///path/file.db, "+

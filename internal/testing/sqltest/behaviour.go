@@ -32,6 +32,10 @@ func Behaviour(t *testing.T, server *testserver.Store) {
 		"DropOfTheTablesIsALoss":                    dropIsALoss,
 		"DelayThatEndsAtOnceIsNoLoss":               shortDelayIsNoLoss,
 		"ClockThatWentBackIsARisk":                  clockWentBack,
+		"CargoOfEveryKindSharesBatches":             cargoSharesBatches,
+		"ExpiredValuesAreInNobodysWay":              expiredValues,
+		"DamagedMarkIsFound":                        damagedMark,
+		"LocksDoWithoutTheResponses":                withoutResponses,
 	} {
 		tests[name] = func(t *testing.T) { test(t, testserver.Database(t, server)) }
 	}
@@ -79,7 +83,8 @@ func litter(t *testing.T, d driver.Driver, n int) {
 }
 
 func swept(t *testing.T, db *sql.DB) bool {
-	return Number(t, db, "SELECT count(*) FROM baton_claims") == 1 && Number(t, db, "SELECT count(*) FROM baton_responses") == 1
+	return Number(t, db, "SELECT count(*) FROM baton_claims WHERE id <> '1'") == 1 &&
+		Number(t, db, "SELECT count(*) FROM baton_responses") == 1
 }
 
 func openClientSweeps(t *testing.T, s *testserver.Store) {
@@ -205,7 +210,7 @@ func shortDelayIsNoLoss(t *testing.T, s *testserver.Store) {
 
 	c := Enqueue(t, d, "twice", time.Hour, driver.Holding)
 	again := driver.Release{Name: c.Name, ID: c.ID, After: time.Hour, Strict: true}
-	Exec(t, testserver.DB(t, s), "UPDATE baton_claims SET released = 1, expires = since - 1000")
+	Exec(t, testserver.DB(t, s), "UPDATE baton_claims SET released = 1, expires = since - 1000 WHERE id <> '1'")
 	if err := d.Release(t.Context(), again); !errors.Is(err, driver.ErrGone) {
 		t.Errorf("releasing a claim whose earlier delay is over gave %v, want gone", err)
 	}
@@ -350,5 +355,5 @@ func SurvivesACrash(t *testing.T, s *testserver.Store) {
 		t.Errorf("token %d came after %d", next.Token, last.Token)
 	}
 	holder.Release(t, fresh)
-	waiter.AwaitGrant(t)
+	waiter.AwaitTurn(t, b)
 }

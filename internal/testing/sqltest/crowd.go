@@ -212,7 +212,7 @@ func lapsedCrowdIsPassedOver(t *testing.T, s *testserver.Store) {
 	d := ByURL(s.URL())(t)
 	crowd(t, s, "sale", driver.Exclusive, 100)
 	waiter := Enqueue(t, d, "sale", time.Hour, driver.Waiting)
-	Exec(t, testserver.DB(t, s), fmt.Sprint("UPDATE baton_claims SET expires = 1 WHERE token < ", waiter.Token))
+	Exec(t, testserver.DB(t, s), fmt.Sprint("UPDATE baton_claims SET expires = 1 WHERE id <> '1' AND token < ", waiter.Token))
 	waiter.AwaitTurn(t, d)
 	if n := s.Size(t); n != 1 {
 		t.Errorf("%d claims are left; those that were passed must not come back", n)

@@ -61,6 +61,7 @@ func DeposedPrimaryGrantsNothing(t *testing.T, p *testserver.Pair, deposed func(
 	old := p.At(p.Primary())
 	both := ByURL(BothHosts(p))
 	a, b, breaker := both(t), ByURL(old.URL())(t), ByURL(old.URL())(t)
+	Enqueue(t, breaker, t.Name(), time.Hour, driver.Holding).Release(t, breaker) // or it would get no further than the mark
 	holder := Enqueue(t, a, t.Name(), time.Hour, driver.Holding)
 	waiter := Enqueue(t, b, t.Name(), time.Hour, driver.Waiting)
 	before := old.Size(t)
@@ -81,7 +82,8 @@ func DeposedPrimaryGrantsNothing(t *testing.T, p *testserver.Pair, deposed func(
 		return ctx
 	}
 	testserver.Eventually(t, "the old primary shows the claim removed", func() bool {
-		if breaker.Release(soon(), driver.Release{Name: holder.Name, ID: holder.ID}) == nil {
+		// Strict, since a later round may find the claim removed by an earlier one.
+		if breaker.Release(soon(), driver.Release{Name: holder.Name, ID: holder.ID, Strict: true}) == nil {
 			t.Error("the old primary confirmed a release")
 		}
 		return old.Size(t) < before
@@ -110,6 +112,23 @@ func CancelledCommitGrantsNothing(t *testing.T, p *testserver.Pair, d driver.Dri
 	testserver.Eventually(t, "the commit waits, and is cancelled", cancel)
 	if err := <-result; err == nil || errors.Is(err, driver.ErrRefused) {
 		t.Errorf("got %v, want an error that is worth a retry", err)
+	}
+}
+
+// CancelledCommitConfirmsNoResult hangs the standby under a release with a result. Its repeat
+// finds the result on the primary, and must still wait for the standby.
+func CancelledCommitConfirmsNoResult(t *testing.T, p *testserver.Pair, d driver.Driver, cancel func() bool) {
+	c := Carrying(t.Name())
+	try(t, d, c, driver.Holding, nil)
+	p.Standby().Pause()
+	defer p.Standby().Resume()
+	for range 2 {
+		result := make(chan error, 1)
+		go func() { result <- unload(t, d, c, []byte("done")) }()
+		testserver.Eventually(t, "the commit waits, and is cancelled", cancel)
+		if err := <-result; err == nil || errors.Is(err, driver.ErrRefused) {
+			t.Errorf("got %v, want an error that is worth a retry", err)
+		}
 	}
 }
 

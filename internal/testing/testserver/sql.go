@@ -52,7 +52,7 @@ func SQLStore(server *Process, connect func(*url.URL) (*sql.DB, error), urlFor f
 		t.Helper()
 		db := DB(t, s)
 		defer func() { _ = db.Close() }()
-		err := db.QueryRow("SELECT count(*) FROM baton_claims").Scan(&rows)
+		err := db.QueryRow("SELECT count(*) FROM baton_claims WHERE id <> '1'").Scan(&rows) // without the server's mark
 		if err != nil && !missingTable(err) {
 			t.Fatal(err)
 		}

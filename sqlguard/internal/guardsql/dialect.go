@@ -31,11 +31,17 @@ type Dialect struct {
 	// greater token. It returns the row's token and format, unless read does.
 	raise, read string
 
-	// claim takes an ID and locks its row, which it makes as an expired one if
+	// claim takes an ID and locks its row, which it makes without a record if
 	// need be. look returns its record unless it has expired. keep takes a time
-	// in milliseconds, a record and the ID. sweep removes some expired rows, and
-	// waits for none.
-	claim, look, keep, sweep string
+	// in milliseconds, a record and the ID.
+	//
+	// On a server, a new row expires far ahead: while an old snapshot is open, that
+	// index entry stays, and must not lie in a sweep's way.
+	claim, look, keep string
+
+	// Both take an expiry, and pass over the rows before it. sweep removes some expired
+	// rows, and waits for none. oldest returns the first expiry, or now if that is sooner.
+	sweep, oldest string
 }
 
 // A Table is made on first use.
@@ -61,57 +67,65 @@ const (
 	sqliteNow   = `CAST((julianday('now') - 2440587.5) * 86400000 AS INTEGER)`
 )
 
+func oldest(from, now string) string {
+	return `SELECT coalesce(min(expires), ` + now + `) FROM baton_results WHERE expires BETWEEN ` + from + ` AND ` + now
+}
+
 // The dialects.
 var (
 	Postgres = &Dialect{
 		Fences:      onPostgres(fences("postgres")),
-		Results:     onPostgres(results("postgres")),
+		Results:     onPostgres(resultsTable("postgres")),
 		noTable:     HasState("42P01"),
 		errorsAbort: true,
 		raise: `INSERT INTO baton_fences AS f (name, token, format) VALUES ($1, $2, 1) ON CONFLICT (name)
 			DO UPDATE SET token = CASE f.format WHEN 1 THEN greatest(f.token, excluded.token) ELSE f.token END
 			RETURNING token, format`,
 		// Two new rows that were equal in the table's second unique key could deadlock.
-		claim: `INSERT INTO baton_results (id, expires) VALUES ($1, -pg_backend_pid()) ON CONFLICT (id) DO UPDATE SET expires = 0 WHERE false`,
-		look:  `SELECT CASE WHEN expires > ` + postgresNow + ` THEN record END FROM baton_results WHERE id = $1`,
-		keep:  `UPDATE baton_results SET expires = ` + postgresNow + ` + $1, record = $2 WHERE id = $3`,
+		claim: `INSERT INTO baton_results (id, expires) VALUES ($1, 9000000000000000000 + pg_backend_pid())
+			ON CONFLICT (id) DO UPDATE SET expires = 0 WHERE false`,
+		look: `SELECT CASE WHEN expires > ` + postgresNow + ` THEN record END FROM baton_results WHERE id = $1`,
+		keep: `UPDATE baton_results SET expires = ` + postgresNow + ` + $1, record = $2 WHERE id = $3`,
 		sweep: `DELETE FROM baton_results WHERE id = ANY (ARRAY(SELECT id FROM baton_results
-			WHERE expires <= ` + postgresNow + ` ORDER BY expires LIMIT 16 FOR UPDATE SKIP LOCKED))`,
+			WHERE expires BETWEEN $1 AND ` + postgresNow + ` ORDER BY expires LIMIT 16 FOR UPDATE SKIP LOCKED))`,
+		oldest: oldest("$1", postgresNow),
 	}
 	MySQL = &Dialect{
 		Fences:        fences("mysql"),
-		Results:       results("mysql"),
+		Results:       resultsTable("mysql"),
 		noTable:       Says("Error 1146"),
 		createCommits: true,
 		raise: `INSERT INTO baton_fences (name, token, format) VALUES (?, ?, 1)
 			ON DUPLICATE KEY UPDATE token = IF(format = 1, GREATEST(token, VALUES(token)), token)`,
 		read:  `SELECT token, format FROM baton_fences WHERE name = ? FOR UPDATE`,
-		claim: `INSERT INTO baton_results (id, expires) VALUES (?, 0) ON DUPLICATE KEY UPDATE expires = expires`,
+		claim: `INSERT INTO baton_results (id, expires) VALUES (?, ` + mysqlNow + ` + 31622400000) ON DUPLICATE KEY UPDATE expires = expires`,
 		look:  `SELECT CASE WHEN expires > ` + mysqlNow + ` THEN record END FROM baton_results WHERE id = ? FOR UPDATE`,
 		keep:  `UPDATE baton_results SET expires = ` + mysqlNow + ` + ?, record = ? WHERE id = ?`,
-		sweep: `DELETE r FROM (SELECT id FROM baton_results WHERE expires <= ` + mysqlNow + `
+		sweep: `DELETE r FROM (SELECT id FROM baton_results WHERE expires BETWEEN ? AND ` + mysqlNow + `
 			ORDER BY expires LIMIT 16 FOR UPDATE SKIP LOCKED) AS old
 			STRAIGHT_JOIN baton_results AS r FORCE INDEX (PRIMARY) ON r.id = old.id`,
+		oldest: oldest("?", mysqlNow),
 	}
 	SQLite = &Dialect{
 		Fences:  fences("sqlite"),
-		Results: results("sqlite"),
+		Results: resultsTable("sqlite"),
 		noTable: Says("no such table"),
 		raise: `INSERT INTO baton_fences (name, token, format) VALUES (?, ?, 1) ON CONFLICT (name)
 			DO UPDATE SET token = CASE format WHEN 1 THEN max(token, excluded.token) ELSE token END
 			RETURNING token, format`,
-		claim: `INSERT INTO baton_results (id, expires) VALUES (?, 0) ON CONFLICT DO NOTHING`,
-		look:  `SELECT CASE WHEN expires > ` + sqliteNow + ` THEN record END FROM baton_results WHERE id = ?`,
-		keep:  `UPDATE baton_results SET expires = ` + sqliteNow + ` + ?, record = ? WHERE id = ?`,
-		sweep: `DELETE FROM baton_results WHERE id IN (SELECT id FROM baton_results WHERE expires <= ` + sqliteNow + ` LIMIT 16)`,
+		claim:  `INSERT INTO baton_results (id, expires) VALUES (?, 0) ON CONFLICT DO NOTHING`,
+		look:   `SELECT CASE WHEN expires > ` + sqliteNow + ` THEN record END FROM baton_results WHERE id = ?`,
+		keep:   `UPDATE baton_results SET expires = ` + sqliteNow + ` + ?, record = ? WHERE id = ?`,
+		sweep:  `DELETE FROM baton_results WHERE id IN (SELECT id FROM baton_results WHERE expires BETWEEN ? AND ` + sqliteNow + ` LIMIT 16)`,
+		oldest: oldest("?", sqliteNow),
 	}
 )
 
 //go:embed schema
 var schemas embed.FS
 
-func fences(database string) Table  { return table("fences", database, "Guard.Schema") }
-func results(database string) Table { return table("results", database, "Guard.OnceSchema") }
+func fences(database string) Table       { return table("fences", database, "Guard.Schema") }
+func resultsTable(database string) Table { return table("results", database, "Guard.OnceSchema") }
 
 func table(name, database, method string) Table {
 	text, err := schemas.ReadFile("schema/" + name + "_" + database + ".sql")

@@ -6,7 +6,7 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/baton/baton/internal/runonce"
+	"github.com/baton/baton/internal/runonce/results"
 )
 
 // DefaultKeep is how long results are kept unless the program says otherwise.
@@ -16,8 +16,9 @@ const DefaultKeep = 7 * 24 * time.Hour
 // Outcome is what Once returns.
 type Delivery struct {
 	dialect     *Dialect
+	sweeper     *Sweeper
 	keep        time.Duration
-	id, payload runonce.Digest
+	id, payload results.Digest
 
 	result   []byte
 	replayed bool
@@ -25,12 +26,12 @@ type Delivery struct {
 }
 
 // NewDelivery checks the arguments of Once.
-func (d *Dialect) NewDelivery(key string, payload []byte, keep time.Duration) (*Delivery, error) {
-	err := errors.Join(runonce.CheckKey(key), runonce.Within("Keep", keep, time.Millisecond, runonce.MaxDuration))
+func (d *Dialect) NewDelivery(key string, payload []byte, keep time.Duration, sweeper *Sweeper) (*Delivery, error) {
+	err := errors.Join(results.CheckKey(key), results.Within("Keep", keep, time.Millisecond, results.MaxDuration))
 	if err != nil {
 		return nil, fmt.Errorf("sqlguard: %w", err)
 	}
-	return &Delivery{dialect: d, keep: keep, id: runonce.Hash([]byte(key)), payload: runonce.Hash(payload)}, nil
+	return &Delivery{dialect: d, sweeper: sweeper, keep: keep, id: results.Hash([]byte(key)), payload: results.Hash(payload)}, nil
 }
 
 // Claim locks the key's row, which waits for a run that is under way, and reads it.
@@ -46,7 +47,7 @@ func (d *Delivery) Claim(ctx context.Context, tx Tx) error {
 	if record == nil {
 		return nil
 	}
-	if d.result, d.problem = runonce.Decode(record, d.payload); d.problem != nil && !errors.Is(d.problem, runonce.ErrNotKept) {
+	if d.result, d.problem = results.Decode(record, d.payload); d.problem != nil && !errors.Is(d.problem, results.ErrNotKept) {
 		return fmt.Errorf("sqlguard: %w", d.problem)
 	}
 	d.replayed = true
@@ -61,9 +62,9 @@ func (d *Delivery) Run(ctx context.Context, tx Tx, fn func() ([]byte, error)) (e
 	if d.result, err = fn(); err != nil {
 		return err
 	}
-	record := runonce.EncodeNotKept(d.payload)
-	if d.problem = runonce.CheckResult(d.result); d.problem == nil {
-		record = runonce.Encode(d.payload, d.result)
+	record := results.EncodeNotKept(d.payload)
+	if d.problem = results.CheckResult(d.result); d.problem == nil {
+		record = results.Encode(d.payload, d.result)
 	}
 	changed, err := tx.Exec(ctx, d.dialect.keep, d.keep.Milliseconds(), record, d.id[:])
 	if err == nil && changed == 0 {
@@ -73,7 +74,7 @@ func (d *Delivery) Run(ctx context.Context, tx Tx, fn func() ([]byte, error)) (e
 		return fmt.Errorf("sqlguard: record the result: %w", err)
 	}
 	// Each run adds one row and removes several, so expired ones cannot pile up.
-	if _, err := tx.Exec(ctx, d.dialect.sweep); err != nil {
+	if err := d.sweeper.sweep(ctx, d.dialect, tx); err != nil {
 		return fmt.Errorf("sqlguard: remove expired results: %w", err)
 	}
 	return nil

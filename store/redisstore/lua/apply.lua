@@ -1,9 +1,11 @@
 -- Applies a batch of calls, and returns a reply for each.
 --
--- KEYS are buckets. ARGV[1] has the client's name, and for each bucket the number
--- of its calls in one byte and then the calls. For each bucket, the rest of ARGV
--- has '#' and the field of each call's name.
--- After the replies come the keys of the buckets that were absent.
+-- KEYS are the buckets. If calls have cargo, a key that no value has comes next, and then
+-- the keys of each one's result and mark.
+-- ARGV[1] has the number of buckets in one byte, and for each bucket the number of its calls
+-- in one byte, a byte that is 1 if it may be made, and then the calls. For each bucket, the
+-- rest of ARGV has '#' and the field of each call's name.
+-- After the replies come the keys of the buckets that were needed and absent.
 
 local rule, save_queues
 local sweeps_left = 4
@@ -19,7 +21,7 @@ local function apply(field, op, id, duration, terms)
     put(field, pack(CLAIM, HOLDING, now + duration, id, 0, next_token(), now, '', '') .. terms)
     return token
   elseif not value then
-    return op == RELEASE and MISSING or GONE
+    return (op == RELEASE or op == REVOKE) and MISSING or GONE
   elseif op == RELEASE and duration == 0 then
     local state, expires, holder = unpack_struct('>Bdc32', value)
     if state == HOLDING and holder == id then
@@ -65,10 +67,12 @@ local function sweep(cursor)
 end
 
 local replies, replied, absent = {}, 0, nil
-local calls, read, at = ARGV[1], #caller + 1, 2
-for k = 1, #KEYS do
-  local n = calls:byte(read)
-  key, read = KEYS[k], read + 1
+local calls, read, at = ARGV[1], 2, 2
+local buckets = calls:byte()
+local full, cargo_at = #KEYS > buckets and no_room(KEYS[buckets + 1]), buckets + 2
+for k = 1, buckets do
+  local n, may_make = calls:byte(read, read + 1)
+  key, read = KEYS[k], read + 2
   local found = lone or redis.pcall('HMGET', key, unpack(ARGV, at, at + n))
   local failure = found.err and unreadable(key, found) or refusal(key, found[1])
 
@@ -77,20 +81,41 @@ for k = 1, #KEYS do
   if found[1] and not failure then _, token, keep, claims, swept, sweep_at, cursor = unpack_struct(HEADER, found[1]) end
   local idle = claims == 0
   for i = 1, n do values[ARGV[at + i]] = found[i + 1] end
+  local barred = full or not found[1] and may_make == 0 and NO_BUCKET -- the reply to a new claim
+  local needed = n -- by so many calls; a replay neither writes the bucket nor misses it
   for i = 1, n do
     local op, id, duration, terms, rest = unpack_struct(CALL, calls, read)
-    replies[replied + i], read = failure or apply(ARGV[at + i], op, id, duration, terms), rest
+    local field, reply = ARGV[at + i], failure
+    if op < MARK then
+      reply = reply or op <= TRY and barred or apply(field, op, id, duration, terms)
+    else
+      local result_key, mark_key, value, life, mark = KEYS[cargo_at], KEYS[cargo_at + 1]
+      value, life, rest = unpack_struct(CARGO, calls, rest)
+      cargo_at = cargo_at + 2
+      if not failure and op == MARK then
+        reply, mark = look(result_key, mark_key)
+        if reply then needed = needed - 1 else reply = barred or apply(field, TRY, id, duration, terms) end
+        if type(reply) == 'number' and reply > 0 then
+          if mark and mark ~= value then reply = {MARKED, reply, mark} else call('SET', mark_key, value, 'PX', life) end
+        end
+      elseif not failure then
+        unload(op, result_key, mark_key, value, life)
+        reply = apply(field, RELEASE, id, 0)
+      end
+    end
+    replies[replied + i], read = reply, rest
   end
   at, replied = at + 1 + n, replied + n
   if open then save_queues() end
 
-  if not found[1] and not failure then
+  local used = needed > 0 and not failure
+  if used and not found[1] then
     absent = absent or {}
     absent[#absent + 1] = key
   end
 
   -- A bucket is made only for a claim, so that all who miss theirs see why.
-  if not failure and (found[1] or token > 0) then
+  if used and (found[1] or token > 0) then
     -- Sweeping keeps pace with growth, and goes on while it finds something.
     if not idle and sweeps_left > 0 and (now >= sweep_at or claims >= swept + SWEEP_GROWTH) then
       local fruitful
@@ -100,10 +125,9 @@ for k = 1, #KEYS do
       swept = claims
     end
 
-    -- A bucket has no TTL, which would let a full server evict it. Older clients
-    -- set one when a lease outlasts keep, and none does.
-    flush(pack(HEADER, VERSION, token, FOREVER, claims, swept, sweep_at, cursor))
-    if keep > 0 and keep < FOREVER then call('PERSIST', key) end
+    -- A TTL would let a full server evict the bucket. A stored one may have one if keep is set.
+    flush(pack(HEADER, VERSION, token, 0, claims, swept, sweep_at, cursor))
+    if keep > 0 then call('PERSIST', key) end
   end
 end
 for i = 1, absent and #absent or 0 do replies[replied + i] = absent[i] end

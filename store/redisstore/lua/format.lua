@@ -17,7 +17,7 @@ local CLAIM = '>Bdc32Bddss' -- state, expires, id, released, token, since, prev,
 local TERMS = '>dBI4c16'    -- ttl, mode, limit, client; then the owner
 local LINKS = '>Bsssdddd'   -- QUEUE, head, tail, front, lead, widest, due, oldest; then FLAGS
 
--- Older clients drop the flags, which then count as set.
+-- A queue that was stored without flags has them all set.
 local STALE, RAGGED = 1, 2 -- widest may be too high; a claim behind front may hold
 local function flags_at(links, at)
   local flags = links:byte(at) or STALE + RAGGED

@@ -10,7 +10,6 @@
 --   oldest   none of the claims before front expires before this time
 
 local NOTICE = '>c32d' -- a claim's ID and its token
-local caller = ARGV[1]:sub(1, 16)
 
 local wakes -- by client, the message to publish
 local open  -- by field, the queues that are loaded and not yet saved
@@ -49,7 +48,7 @@ local function queue_rule()
   local function load(field)
     local q = {
       field = field, seen = {}, head = '', tail = '', front = '', lead = 0, widest = 0, due = 0, oldest = 0,
-      stale = false, ragged = false, linked = false, caller = false, heir = false,
+      stale = false, ragged = false, linked = false, caller = false,
     }
     local value = get(field)
     if value and value:byte() == QUEUE then
@@ -121,15 +120,6 @@ local function queue_rule()
     wakes[c.client] = (wakes[c.client] or '') .. pack(NOTICE, c.id, ticket)
   end
 
-  -- grant tells the caller's own next waiter in the reply, which spares a message.
-  local function grant(q, c)
-    if q.heir == true and c.client == caller and c.mode == EXCLUSIVE then
-      q.heir = pack(NOTICE, c.id, c.token)
-    else
-      wake(c, c.token)
-    end
-  end
-
   -- narrow lowers widest to the highest limit among the waiters.
   local function narrow(q)
     local c, widest = claim(q, q.front), 0
@@ -167,7 +157,7 @@ local function queue_rule()
         if c.state == WAITING and (mode ~= COUNTED or ahead < c.limit) then
           if id ~= q.caller then
             if not spend() then return end
-            grant(q, c)
+            wake(c, c.token)
           end
           c.state, c.since, c.changed = HOLDING, now, true
           q.stale, q.ragged = q.stale or c.limit == q.widest, q.ragged or id ~= q.front
@@ -231,8 +221,7 @@ local function queue_rule()
     end
     if c and c.released == 0 then
       c.expires, c.changed = now + duration, true
-      -- A hold that was handed on inside its client can come before the release ahead.
-      if op == RENEW_HELD and (c.state == HOLDING or c.prev ~= '' and claim(q, c.prev).client == c.client) then return c.token end
+      if op == RENEW_HELD and c.state == HOLDING then return c.token end
       return report(q, c)
     elseif c or op > TRY then
       return settle(q, now) and GONE or AGAIN
@@ -256,12 +245,7 @@ local function queue_rule()
     elseif c then
       unlink(q, c)
     end
-    q.heir = live and not stays
-    local settled, heir = settle(q, now), q.heir
-    q.heir = false
-    -- This may be a repeat, and the first reply may have been lost with a grant in it.
-    local head = not c and claim(q, q.head)
-    if head and head.state == HOLDING and head.client == caller then wake(head, 0) end
+    local settled = settle(q, now)
     -- Tell those whose watch is now set too late.
     local follower = c and claim(q, c.next)
     if follower and follower.state == WAITING then
@@ -269,8 +253,16 @@ local function queue_rule()
       if stays or watched and watched.expires < follower.expires - follower.ttl * 2 / 3 then wake(follower, 0) end
     end
     if stays and q.front ~= '' and q.front ~= c.next then wake(claim(q, q.front), 0) end
-    if live then return heir ~= true and heir or settled and DONE or UNFINISHED end
+    if live then return settled and DONE or UNFINISHED end
     return settled and MISSING or AGAIN
+  end
+
+  -- A released claim with more than limit to go stays only for its MinHold.
+  local function revoke(q, id, limit)
+    local c = claim(q, id)
+    local left = c and c.expires - now or 0
+    if left <= 0 or c.released == 0 then return release(q, id, min(limit, left)) end
+    return left > limit and release(q, id, 0) or DONE
   end
 
   -- duration is the delay of a release, or the TTL.
@@ -280,6 +272,7 @@ local function queue_rule()
     local q = open[field]
     q.caller = id
     if op == RELEASE then return release(q, id, duration) end
+    if op == REVOKE then return revoke(q, id, duration) end
     return ask(q, op, id, duration, terms)
   end
 

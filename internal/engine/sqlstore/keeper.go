@@ -1,0 +1,121 @@
+package sqlstore
+
+import (
+	"context"
+	"fmt"
+	"math"
+	"time"
+
+	"github.com/baton/baton/internal/storekit"
+)
+
+const (
+	// linger is how long a connection that is not kept waits for another request.
+	linger = 25 * time.Millisecond
+	// A client that has closed its last connection this often within usageAge is busy,
+	// and keeps one for busyFor. A waiter's polls alone are fewer.
+	busyCloses = 25
+	busyFor    = time.Minute
+
+	// near is how many turns a waiter may have before its own. It is less than frontDepth.
+	near = 4
+	// A waiter that has to connect for each poll lets restPerTurn pass for each turn before its own.
+	restPerTurn  = 100 * time.Millisecond
+	shortestRest = 250 * time.Millisecond
+)
+
+// A keeper decides, after a client's requests, whether it keeps its connections.
+type keeper struct {
+	*access
+	store *Store
+
+	heldUntil time.Time // until then the client counts as a holder; a hold is renewed well before
+	forHolds  bool      // it keeps one for as long as it holds, however full the server gets
+	tooMany   bool      // a count since the usage was read has found too many holders
+	closes    int       // of the last connection, since the usage was read
+	busyUntil time.Time
+}
+
+func (k *keeper) run(ctx context.Context) {
+	for storekit.Sleep(ctx, math.MaxInt64, k.used) && storekit.Pause(ctx, linger) {
+		if k.store.closeOwn != nil {
+			k.review(ctx)
+		} else if k.listener.Load() != nil { // a borrowed pool is its owner's business, but that connection is not
+			k.store.readUsage(ctx, k.access)
+		}
+	}
+}
+
+func (k *keeper) review(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(ctx, backgroundTimeout)
+	defer cancel()
+	w, idle := &k.store.waiters, len(k.used) == 0 && k.running.Load() == 0
+	u, isNew := k.store.readUsage(ctx, k.access)
+	if isNew {
+		k.closes, k.tooMany = 0, false
+	}
+	if !idle { // another review follows
+		return
+	}
+	primary := Primary(k.store) == k.db
+	if primary && w.held.Swap(false) {
+		k.heldUntil = time.Now().Add(storekit.DefaultGrace)
+	}
+	k.forHolds = time.Now().Before(k.heldUntil) && (k.forHolds || u.crowding() <= fair || k.roomForHolder(ctx, u.Most))
+	if u.crowding() <= fair {
+		return
+	}
+	turns, still, waits := w.nearest()
+	if k.forHolds || time.Now().Before(k.busyUntil) || primary && waits && turns <= near && u.crowding() == crowded {
+		if isNew {
+			k.db.(Limited).CloseIdle(ctx, 1)
+		}
+		return
+	}
+	select {
+	case <-k.used: // the keeper's own requests call for no further review
+	default:
+	}
+	if primary {
+		rest := max(shortestRest, time.Duration(turns)*restPerTurn, min(still/4, quietPoll))
+		w.resting.Store(new(time.Now().Add(min(rest, usageAge))))
+	}
+	k.db.(Limited).CloseIdle(ctx, 0)
+	if k.closes++; k.closes >= busyCloses {
+		k.busyUntil = time.Now().Add(busyFor)
+	}
+}
+
+// roomForHolder is false if the holders would take more than half of the connections.
+// Those that come late then connect for each renewal.
+func (k *keeper) roomForHolder(ctx context.Context, most int64) bool {
+	if k.tooMany || most <= 0 {
+		return most <= 0
+	}
+	var holders int64
+	d := k.store.dialect
+	statement := fmt.Sprintf("SELECT count(DISTINCT CASE WHEN mode = 0 THEN name END) + count(CASE WHEN mode <> 0 THEN 1 END) "+
+		"FROM (SELECT name, mode FROM %s WHERE name <> %s LIMIT %d) AS claims", d.claims(), d.bytes(markName), 4*most)
+	_ = k.store.query(ctx, statement, Into(&holders)) // in doubt, a holder keeps its connection
+	k.tooMany = holders > max(1, most/2)
+	return !k.tooMany
+}
+
+// nearest returns the fewest turns that any waiter has before its own, and the least
+// time for which any of their queues has stood still.
+func (w *waiters) nearest() (turns int, still time.Duration, waits bool) {
+	turns, still = farthest, math.MaxInt64
+	for _, l := range w.All {
+		turns, still, waits = min(turns, l.State.ahead), min(still, l.State.seen.Sub(l.State.moved)), true
+	}
+	return turns, still, waits
+}
+
+// rested returns when a poll that is due may be made. A renewal ends the rest, so
+// that its connection serves a poll too.
+func (w *waiters) rested(due time.Time) time.Time {
+	if until := w.resting.Load(); until != nil && until.After(due) {
+		return *until
+	}
+	return due
+}
