@@ -1,4 +1,5 @@
 # An image with only the baton command. The tests do not build it.
+# As process 1, baton reaps orphans itself, so the image needs no init.
 # To add the command to an image of yours: COPY --from=baton /usr/local/bin/baton /usr/local/bin/
 FROM golang:1.26 AS build
 WORKDIR /src

@@ -4,68 +4,120 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"sync"
+	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/baton/baton"
+	"github.com/baton/baton/driver"
+	"github.com/baton/baton/internal/storekit"
 )
 
-func newBreak() *cobra.Command {
-	var token int64
-	cmd := &cobra.Command{
-		Use:   "break NAME [--token N]",
-		Short: "Take a lock away from its holders",
-		Long: `Release the claims that hold NAME, whoever made them. Waiters keep their places.
-With the --token that ls showed, a holder that has come since then is spared.
+// quietBreak is how long a break may take before it says what it waits for.
+const quietBreak = 500 * time.Millisecond
 
-A holder that is alive learns of it at its next renewal, and may overlap its
-successor until then. A dead holder needs no break: its lease lapses.`,
+type breakFlags struct {
+	token int64 // zero for every holder
+	force bool
+}
+
+func newBreak() *cobra.Command {
+	var flags breakFlags
+	cmd := &cobra.Command{
+		Use:   "break NAME [--token N] [--force]",
+		Short: "Take a lock away from its holders",
+		Long: `Revoke the claims that hold NAME, whoever made them, and wait until they have gone.
+Waiters keep their places. With the --token that ls showed, a holder that has
+come since then is spared.
+
+A holder that is alive is told within a few seconds, and nobody else gets the
+lock until it has stopped. The claim of a dead holder goes after ten seconds.
+
+With --force the claims go at once, so a live holder overlaps its successor.`,
 		Example: `  baton break deploy --token 42
   baton break deploy`,
 		Args:              oneName,
 		ValidArgsFunction: cobra.NoFileCompletions,
 		RunE: action(func(cmd *cobra.Command, args []string) error {
-			if cmd.Flags().Changed("token") && token <= 0 {
+			if cmd.Flags().Changed("token") && flags.token <= 0 {
 				return usagef("--token must be a token as baton ls shows it, which is above zero")
 			}
-			locker, err := openLocker(cmd)
+			store, err := storeURL(cmd)
+			if err != nil {
+				return err
+			}
+			d, err := openDriver(cmd.Context(), store)
+			if err != nil {
+				return err
+			}
+			locker, err := newLocker(&oneLook{Driver: d})
 			if err != nil {
 				return err
 			}
 			defer func() { _ = locker.Close() }()
-			result, err := breakHolders(cmd.Context(), locker, args[0], token)
+			say := func(text string) { warn(fmt.Sprintf("lock %q: %s", args[0], text)) }
+			result, err := flags.breakHolders(cmd.Context(), locker, args[0], say)
 			if err == nil {
-				warn(fmt.Sprintf("lock %q: %s", args[0], result))
+				say(result)
 			}
 			return err
 		}),
 	}
-	cmd.Flags().Int64Var(&token, "token", 0, "remove only the holder with token `N`")
+	cmd.Flags().Int64Var(&flags.token, "token", 0, "break only the holder with token `N`")
+	cmd.Flags().BoolVar(&flags.force, "force", false, "remove the claims at once, even if their holders are still at work")
 	return cmd
 }
 
-// breakHolders removes the holder with a token, or all if that is zero, and says
-// what it did.
-func breakHolders(ctx context.Context, locker *baton.Locker, name string, token int64) (string, error) {
+// oneLook answers every List with the store's first listing. So the holders that
+// are broken are the ones that were described, and never a successor. Tokens could
+// not ensure that, since not every claim has one.
+type oneLook struct {
+	driver.Driver
+	mu      sync.Mutex
+	looked  bool
+	entries []driver.Entry
+}
+
+func (d *oneLook) List(ctx context.Context, q driver.Query) (_ []driver.Entry, err error) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if !d.looked {
+		d.entries, err = d.Driver.List(ctx, q)
+		d.looked = err == nil
+	}
+	return slices.Clone(d.entries), err
+}
+
+// breakHolders returns what it did.
+func (f breakFlags) breakHolders(ctx context.Context, locker *baton.Locker, name string, say func(string)) (string, error) {
 	holders, err := locker.Holders(ctx, name)
 	if err != nil || len(holders) == 0 {
 		return "nothing removed: nobody holds it", err
 	}
-	if token != 0 {
-		i := slices.IndexFunc(holders, func(c baton.Claim) bool { return c.Token == token })
+	if f.token != 0 {
+		i := slices.IndexFunc(holders, func(c baton.Claim) bool { return c.Token == f.token })
 		if i < 0 {
-			return fmt.Sprintf("nothing removed: token %d does not hold it; it is held by %s", token, describeHolders(holders)), nil
+			return fmt.Sprintf("nothing removed: token %d does not hold it; it is held by %s", f.token, describeHolders(holders)), nil
 		}
 		holders = holders[i : i+1]
 	}
-	removed := true
-	if len(holders) == 1 && holders[0].Token != 0 {
+	who, removed := describeHolders(holders), true
+	if !f.force {
+		defer time.AfterFunc(quietBreak, func() {
+			say(fmt.Sprintf("waiting for %s to stop; a holder that is not heard from is removed after %v", who, storekit.DefaultGrace))
+		}).Stop()
+	}
+	switch {
+	case f.force:
+		removed, err = locker.Evict(ctx, name, f.token)
+	case len(holders) == 1 && holders[0].Token != 0:
 		removed, err = locker.BreakToken(ctx, name, holders[0].Token)
-	} else {
+	default:
 		err = locker.Break(ctx, name)
 	}
 	if !removed {
-		return "nothing removed: " + describeHolders(holders) + " has just left", err
+		return "nothing removed: " + who + " has just left", err
 	}
-	return "removed " + describeHolders(holders), err
+	return "removed " + who, err
 }

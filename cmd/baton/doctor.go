@@ -8,7 +8,6 @@ import (
 	"text/tabwriter"
 	"time"
 
-	"github.com/baton/baton"
 	"github.com/baton/baton/driver"
 	"github.com/baton/baton/internal/rawurl"
 	"github.com/spf13/cobra"
@@ -94,7 +93,10 @@ func (d *diagnosis) examine(cmd *cobra.Command) error {
 		return err
 	}
 	// The findings may explain why a later step fails.
-	d.inspect(cmd.Context(), p.locker)
+	d.inspect(cmd.Context(), p.store)
+	if grace := openingGrace(p.store); grace != nil {
+		d.Findings = append(d.Findings, finding{Check: "start", Verdict: driver.OK, Detail: grace.Error()})
+	}
 	for _, s := range []struct {
 		name string
 		do   func(context.Context) error
@@ -121,8 +123,7 @@ func (d *diagnosis) step(ctx context.Context, name string, do func(context.Conte
 	return err
 }
 
-func (d *diagnosis) inspect(ctx context.Context, locker *baton.Locker) {
-	store := locker.Driver()
+func (d *diagnosis) inspect(ctx context.Context, store driver.Driver) {
 	f := store.Features()
 	_, responses := store.(driver.Responses)
 	for i, has := range []bool{f.Fair, f.Shared, f.Counted, f.MinHold, responses, f.Handles, f.StrictRelease} {

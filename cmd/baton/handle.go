@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -11,6 +12,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/baton/baton"
+	"github.com/baton/baton/cmd/baton/internal/overview"
+	"github.com/baton/baton/internal/holds"
 )
 
 // detachTimeout bounds the retries of the last renewal, which would otherwise go on
@@ -57,7 +60,7 @@ func acquire(cmd *cobra.Command, flags *runFlags, name string) error {
 	}
 	if _, err := fmt.Fprintln(cmd.OutOrStdout(), r.handle); err != nil {
 		r.detaches = false
-		_ = r.release(h, false, nil)
+		_ = r.release(h, nil)
 		return fmt.Errorf("print the handle: %w", err)
 	}
 	r.record(h, "detach", nil)
@@ -69,12 +72,13 @@ func (r *runner) lockAndDetach(ctx context.Context, h *hold) error {
 	if len(h.guests) > 0 {
 		return usagef("lock %q: the enclosing run holds it, and its hold has no handle", name)
 	}
-	if err := r.connect(ctx); err != nil {
+	if err := r.connectToLock(ctx); err != nil {
 		return err
 	}
 	if !r.locker.Driver().Features().Handles {
 		return usagef("this store cannot keep a lock after its holder has exited; use one baton run around all the steps")
 	}
+	holds.CoreOf(r.locker).ForHandles()
 	lock, err := r.locker.Lock(ctx, name, append(r.options(), r.observer())...)
 	if err != nil {
 		return err
@@ -85,7 +89,7 @@ func (r *runner) lockAndDetach(ctx context.Context, h *hold) error {
 		return err
 	}
 	h.tokens[name] = lock.Token()
-	h.add(ctx, func(bool) error { return r.discard(ctx, baton.MinHold(0)) }) // no step has run
+	h.add(ctx, func() error { return r.discard(ctx, baton.MinHold(0)) }) // no step has run
 	return nil
 }
 
@@ -117,7 +121,7 @@ func newHandleCommand(verb, short string, flags runFlags) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:               verb + " HANDLE",
 		Short:             short,
-		Long:              short + ".\n\nThe exit code is 76 if the hold has lapsed, was broken or was released.",
+		Long:              short + ".\n\nThe exit code is 76 if the hold has lapsed, was broken or was released,\nand 69 if the store does not answer.",
 		Example:           pipelineExample,
 		ValidArgsFunction: cobra.NoFileCompletions,
 		Args: func(_ *cobra.Command, args []string) error {
@@ -133,11 +137,12 @@ func newHandleCommand(verb, short string, flags runFlags) *cobra.Command {
 				return err
 			}
 			defer r.close()
+			r.startsNoWork = true
 			h, err := r.await(cmd.Context(), r.attach)
 			if err != nil {
 				return err
 			}
-			return r.release(h, true, nil)
+			return r.release(h, nil)
 		}),
 	}
 	durationVar(cmd.Flags(), &flags.wait, "wait", "w", "wait this long for a store that is unavailable")
@@ -150,7 +155,11 @@ func (r *runner) attach(ctx context.Context, h *hold) error {
 	if err := r.connect(ctx); err != nil {
 		return err
 	}
-	lock, err := r.locker.Attach(ctx, r.handle, baton.Wait(r.wait), r.observer(), baton.Observe(func(_ context.Context, e baton.Event) {
+	wait := r.wait
+	if !r.detaches {
+		wait = r.releaseWait() // not the whole lease, which may be hours
+	}
+	lock, err := r.locker.Attach(ctx, r.handle, baton.Wait(wait), r.observer(), baton.Observe(func(_ context.Context, e baton.Event) {
 		if e.Kind == baton.EventAsked {
 			r.names, r.mode = []string{e.Name}, e.Mode
 		}
@@ -162,15 +171,16 @@ func (r *runner) attach(ctx context.Context, h *hold) error {
 		return err
 	}
 	h.tokens[r.names[0]] = lock.Token()
-	h.add(lock.Context(), func(bool) error {
+	h.add(lock.Context(), func() error {
 		if !r.detaches {
-			return lock.Unlock(context.Background())
+			return r.unlockForSure(lock)
 		}
 		// Not even a loss is followed by a release: it may be this process's
 		// alone, while another step renews the hold and works under it.
 		_, err := detach(lock)
 		return err
 	})
+	process := r.owner
 	// The label serves the log, and nested runs that spell the store's URL in another way.
 	holders, _ := r.locker.Holders(ctx, r.names[0])
 	for _, c := range holders {
@@ -178,5 +188,37 @@ func (r *runner) attach(ctx context.Context, h *hold) error {
 			r.owner = c.Owner
 		}
 	}
+	if !r.startsNoWork {
+		running, end := context.WithCancel(context.Background())
+		h.add(h.ctx, func() error {
+			end()
+			return nil
+		})
+		overview.ShowStep(running, r.locker, r.names[0], lock.Token(), process)
+	}
 	return nil
+}
+
+// releaseWait is how long "baton release" waits for a store that has gone down.
+func (r *runner) releaseWait() time.Duration { return cmp.Or(r.wait, openTimeout) }
+
+// unlockForSure fails unless the store answers. Unlock would leave that to retries in
+// the background, which end with the process.
+func (r *runner) unlockForSure(lock *baton.Lock) error {
+	timeout := time.After(r.releaseWait())
+	if err := lock.Unlock(context.Background()); err != nil {
+		return err
+	}
+	released := r.locker.Driver().(*upkeep).released
+	select {
+	case <-released:
+		return nil
+	case sig := <-r.signals:
+		return signalExit(sig)
+	case <-timeout:
+	}
+	if len(released) > 0 {
+		return nil
+	}
+	return fmt.Errorf("lock %q: %w: the release was not confirmed, so the lock may stay until it lapses; release it again", r.names[0], baton.ErrUnavailable)
 }

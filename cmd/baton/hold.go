@@ -18,7 +18,9 @@ type hold struct {
 	guests []*nestedrun.Guest // the parts that enclosing runs hold
 	hosts  []*nestedrun.Host  // where nested runs find this one
 
-	undo []func(succeeded bool) error // one for each part, in the order of taking
+	exit *int // the command's code, once it has ended by itself
+
+	undo []func() error // one for each part, in the order of taking
 }
 
 func newHold() *hold {
@@ -28,16 +30,16 @@ func newHold() *hold {
 }
 
 // add makes the hold depend on a part that is lost when ctx ends.
-func (h *hold) add(ctx context.Context, undo func(succeeded bool) error) {
+func (h *hold) add(ctx context.Context, undo func() error) {
 	stop := context.AfterFunc(ctx, func() { h.lose(context.Cause(ctx)) })
-	h.undo = append(h.undo, func(succeeded bool) error {
+	h.undo = append(h.undo, func() error {
 		stop()
-		return undo(succeeded)
+		return undo()
 	})
 }
 
 // A scope is a call such as DoAll, which holds something while work runs.
-type scope func(ctx context.Context, work func(context.Context) (succeeded bool)) error
+type scope func(ctx context.Context, work func(context.Context)) error
 
 // enter keeps a scope open until the hold is released, and returns the context
 // of its work. That is nil if the scope ended without calling it. ctx bounds the
@@ -45,23 +47,23 @@ type scope func(ctx context.Context, work func(context.Context) (succeeded bool)
 func (h *hold) enter(ctx context.Context, s scope) (context.Context, error) {
 	call, cancel := context.WithCancel(context.WithoutCancel(ctx))
 	defer context.AfterFunc(ctx, cancel)()
-	entered, result, done := make(chan context.Context), make(chan bool), make(chan error)
+	entered, released, done := make(chan context.Context), make(chan struct{}), make(chan error)
 	go func() {
 		defer cancel()
-		done <- s(call, func(inside context.Context) bool {
+		done <- s(call, func(inside context.Context) {
 			entered <- inside
-			return <-result
+			<-released
 		})
 	}()
 	select {
 	case err := <-done:
 		return nil, err
 	case inside := <-entered:
-		h.add(inside, func(succeeded bool) error {
+		h.add(inside, func() error {
 			if h.ctx.Err() != nil {
 				cancel() // after a loss, the store's answer is not worth a wait
 			}
-			result <- succeeded
+			close(released)
 			return <-done
 		})
 		return inside, nil
@@ -69,9 +71,9 @@ func (h *hold) enter(ctx context.Context, s scope) (context.Context, error) {
 }
 
 // release gives up every part, the last one first.
-func (h *hold) release(succeeded bool) (err error) {
+func (h *hold) release() (err error) {
 	for _, undo := range slices.Backward(h.undo) {
-		err = errors.Join(err, undo(succeeded))
+		err = errors.Join(err, undo())
 	}
 	return err
 }

@@ -3,13 +3,14 @@ package main
 import (
 	"io"
 	"os"
+	"sync"
 	"time"
 )
 
 // A journal is the file of --log. It stays open until the process ends.
 type journal struct {
 	file   io.Writer
-	failed bool
+	failed sync.Once
 }
 
 type journalEntry struct {
@@ -20,6 +21,7 @@ type journalEntry struct {
 	Token int64     `json:"token"`
 	Owner string    `json:"owner"`
 	PID   int       `json:"pid"`
+	Exit  *int      `json:"exit,omitempty"`
 	Error string    `json:"error,omitempty"`
 }
 
@@ -34,7 +36,14 @@ func openJournal(path string) (*journal, error) {
 	return &journal{file: file}, nil
 }
 
-// record writes a line for each name. A log that fails does not stop the work.
+// writeLine is safe for concurrent use. A log that fails does not stop the work.
+func writeLine[T any](j *journal, entry T) {
+	if err := printJSONLine(j.file, entry); err != nil {
+		j.failed.Do(func() { warn("--log: " + err.Error()) })
+	}
+}
+
+// record writes a line for each name.
 func (r *runner) record(h *hold, event string, cause error) {
 	if r.log == nil {
 		return
@@ -44,13 +53,10 @@ func (r *runner) record(h *hold, event string, cause error) {
 		names = []string{""} // a handle that could not be attached
 	}
 	for _, name := range names {
-		entry := journalEntry{Time: time.Now(), Event: event, Name: name, Mode: r.mode, Token: h.tokens[name], Owner: r.owner, PID: os.Getpid()}
+		entry := journalEntry{Time: time.Now(), Event: event, Name: name, Mode: r.mode, Token: h.tokens[name], Owner: r.owner, PID: os.Getpid(), Exit: h.exit}
 		if cause != nil {
 			entry.Error = messageOf(cause)
 		}
-		if err := printJSONLine(r.log.file, entry); err != nil && !r.log.failed {
-			r.log.failed = true
-			warn("--log: " + err.Error())
-		}
+		writeLine(r.log, entry)
 	}
 }

@@ -11,16 +11,21 @@ import (
 	"runtime/debug"
 
 	"github.com/spf13/cobra"
+
+	"github.com/baton/baton/internal/storekit/password"
 )
 
 // version is set by the linker for a release.
 var version string
 
-func main() {
+func main() { reapOrphansDuring(execute) }
+
+func execute() {
 	cmd, err := newRoot().ExecuteC()
 	if err != nil && !errors.As(err, new(*exitError)) {
 		err = usagef("%s; see '%s --help'", hideURLs(err.Error()), cmd.CommandPath())
 	}
+	password.Stop()
 	os.Exit(report(err))
 }
 
@@ -46,18 +51,26 @@ redis+cluster, redlock, postgres, mysql, zookeeper, etcd, k8s and s3.`,
 	}
 	root.PersistentFlags().String("store", "", "the store's `URL`, or \"local\" (default $BATON_STORE, else local)")
 	root.PersistentFlags().String("store-file", "", "read the store's URL from this `file` (default $BATON_STORE_FILE)")
+	root.PersistentFlags().String("password-command", "", "get the store's password from this shell `command` (default $BATON_PASSWORD_COMMAND)")
 	root.AddCommand(
 		newRun(),
 		newHoldCommand(),
 		newAcquire(),
 		newRenew(),
 		newRelease(),
+		newStatus(),
 		newLs(),
 		newWatch(),
 		newBreak(),
+		newForget(),
 		newDoctor(),
+		newMetrics(),
 		newProxy(),
+		newServe(),
+		newVersion(),
+		newMan(),
 	)
+	refuseFlagSlips(root)
 	hideHelpTopics(root)
 	return root
 }

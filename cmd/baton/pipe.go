@@ -26,8 +26,9 @@ func newHoldCommand() *cobra.Command {
 		Long: `Wait for the lock NAME, print its token as a line, and hold it until the input
 closes. A program in any language can start this with pipes for both streams.
 
-If the lock is lost, hold exits with 76 at once. The program sees the end of the
-output, and must then stop its work within the grace. Nothing stops it by force.`,
+If the lock is lost, hold closes its output at once, and exits with 76. The program
+must then stop its work within the grace, and close the input. Nothing stops it
+by force.`,
 		Example: `  # Hold the lock until Ctrl-D.
   baton hold deploy`,
 		Args:              oneName,
@@ -54,15 +55,17 @@ func holdForPipe(cmd *cobra.Command, flags *runFlags, name string) error {
 	ctx, abandon := context.WithCancelCause(cmd.Context())
 	defer abandon(nil)
 	h, err := r.await(ctx, r.reenter, func(ctx context.Context, h *hold) error {
-		if err := r.connect(ctx); err != nil {
-			return err
+		if len(h.guests) == 0 {
+			if err := r.connectToLock(ctx); err != nil {
+				return err
+			}
 		}
 		context.AfterFunc(input, func() {
 			time.Sleep(lastChance)
 			abandon(fmt.Errorf("lock %q: still %w when the input closed", name, baton.ErrBusy))
 		})
 		return nil
-	}, r.lock)
+	}, r.takeTurns, r.lock)
 	if err != nil {
 		r.close()
 		return err
@@ -77,19 +80,43 @@ func holdForPipe(cmd *cobra.Command, flags *runFlags, name string) error {
 	case <-input.Done():
 	case <-h.ctx.Done():
 		_ = os.Stdout.Close()
+		if len(h.guests) == 0 && r.awaitStop(input) {
+			break
+		}
 		r.record(h, "loss", context.Cause(h.ctx))
 		return &exitError{exitLost, context.Cause(h.ctx)}
 	case sig := <-r.signals:
 		_ = os.Stdout.Close()
 		select {
 		case <-input.Done():
-			_ = r.release(h, false, nil)
+			_ = r.release(h, nil)
 			r.close()
-		case <-time.After(r.grace):
+		case <-time.After(max(r.grace, r.inherited)):
 			r.record(h, "loss", signalExit(sig))
 		}
 		return signalExit(sig)
 	}
 	defer r.close()
-	return r.release(h, true, context.Cause(h.ctx))
+	return r.release(h, context.Cause(h.ctx))
+}
+
+// awaitStop keeps the process alive after a loss, while that keeps a broken claim in
+// the way and the program's grace needs it. It reports whether the input has closed.
+func (r *runner) awaitStop(input context.Context) bool {
+	graceEnd := time.Now().Add(r.deadline.times().Grace)
+	var tooLate <-chan time.Time
+	for {
+		select {
+		case <-input.Done():
+			return true
+		case <-tooLate:
+			return false
+		case <-r.deadline.moved:
+		}
+		stopBy := r.deadline.times().StopBy
+		if !stopBy.Before(graceEnd) {
+			return false
+		}
+		tooLate = time.After(time.Until(stopBy))
+	}
 }

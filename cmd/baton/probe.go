@@ -5,11 +5,13 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
+	"log/slog"
 	"slices"
 	"sync"
 	"time"
 
 	"github.com/baton/baton"
+	"github.com/baton/baton/driver"
 )
 
 const (
@@ -21,6 +23,7 @@ const (
 // A probe takes one lock through its life, a step at a time.
 type probe struct {
 	name            string
+	store           driver.Driver
 	locker          *baton.Locker
 	held            *baton.Lock
 	renewed, queued chan struct{}
@@ -42,7 +45,11 @@ func closeAt(kind baton.EventKind, c chan struct{}) baton.Option {
 }
 
 func (p *probe) connect(ctx context.Context, store string) (err error) {
-	p.locker, err = open(ctx, store, baton.TTL(probeTTL), closeAt(baton.EventRenewed, p.renewed), closeAt(baton.EventQueued, p.queued))
+	if p.store, err = openDriver(ctx, store); err != nil {
+		return err
+	}
+	p.locker, err = newLocker(newUpkeep(p.store), baton.Logger(slog.New(&graceNotice{say: warn})),
+		baton.TTL(probeTTL), closeAt(baton.EventRenewed, p.renewed), closeAt(baton.EventQueued, p.queued))
 	return err
 }
 

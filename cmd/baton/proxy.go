@@ -28,8 +28,9 @@ A POST or PATCH with an Idempotency-Key header is forwarded once, and later
 copies get the first response. Under a --dedupe path the same holds, for a few
 seconds, for equal requests without that header. All else passes through.
 
-If the upstream may have acted but did not answer, a retry gets the same 502 or
-504 and is not forwarded, unless --retry-unanswered is given.`,
+If the upstream may have acted but did not answer, answered 504, or the proxy died
+meanwhile, a retry gets 502 or 504 and is not forwarded, unless --retry-unanswered
+is given.`,
 		Example: `  baton proxy --listen :8080 --upstream http://127.0.0.1:3000 --caller header:Authorization
   baton proxy --listen :8080 --upstream http://127.0.0.1:3000 --caller cookie:JSESSIONID \
     --dedupe /createOrder --store redis://localhost:6379 --metrics 127.0.0.1:9090`,
@@ -41,11 +42,18 @@ If the upstream may have acted but did not answer, a retry gets the same 502 or
 }
 
 func serveProxy(cmd *cobra.Command, f *proxyFlags) error {
-	config, err := f.config()
+	config, err := f.config(cmd.Flags().Changed)
 	if err != nil {
 		return err
 	}
 	config.Log = slog.New(slog.NewTextHandler(os.Stderr, nil))
+	if cmd.Flags().Changed("log") {
+		log, err := openJournal(f.logFile)
+		if err != nil {
+			return err
+		}
+		config.Record = func(e proxy.LogEntry) { writeLine(log, e) }
+	}
 	monitor, err := proxy.NewMonitor()
 	if err != nil {
 		return err
@@ -55,43 +63,44 @@ func serveProxy(cmd *cobra.Command, f *proxyFlags) error {
 		return err
 	}
 	defer func() { _ = locker.Close() }()
-	keeper := locker
-	if f.responses != "" {
-		if keeper, err = open(cmd.Context(), f.responses); err != nil {
-			return err
-		}
-		defer func() { _ = keeper.Close() }()
+	responses, closeResponses, err := openResponses(cmd.Context(), locker, f.responses)
+	if err != nil {
+		return err
 	}
-	responses, ok := keeper.Driver().(driver.Responses)
-	if !ok {
-		return usagef("this store cannot keep responses; give --responses the URL of SQLite, Redis, PostgreSQL or MySQL")
+	defer closeResponses()
+	if f.responses != "" { // otherwise they travel with the lock
+		config.Options = append(config.Options, idempotent.Responses(responses))
 	}
-	config.Options = append(config.Options, idempotent.Responses(responses))
 	p, err := proxy.New(locker, config)
 	if err != nil {
 		return err
 	}
 
-	draining, cutOff, stop := proxySignals(f.drain)
+	if grace := openingGrace(locker.Driver()); grace != nil { // or its first requests would fail
+		config.Log.Warn("waiting for the store", "error", grace)
+		time.Sleep(grace.Left)
+	}
+
+	stages, stop := proxySignals(f.drainDelay, f.drain)
 	defer stop()
-	listener, err := proxyListen("--listen", f.listen)
+	listener, err := listenOn("--listen", f.listen)
 	if err != nil {
 		return err
 	}
 	where := []any{"addr", listener.Addr()}
 	if f.metrics != "" {
-		l, err := proxyListen("--metrics", f.metrics)
+		l, err := listenOn("--metrics", f.metrics)
 		if err != nil {
 			return err
 		}
-		defer monitor.Start(draining, l, locker.Driver(), responses)()
+		defer monitor.Start(stages.Leaving, l, locker.Driver(), responses)()
 		where = append(where, "metrics", l.Addr())
 	}
 	config.Log.Info("listening", where...)
-	return p.Serve(draining, cutOff, listener, monitor.Count)
+	return p.Serve(stages, listener, monitor.Count)
 }
 
-func proxyListen(flag, addr string) (*net.TCPListener, error) {
+func listenOn(flag, addr string) (*net.TCPListener, error) {
 	l, err := net.Listen("tcp", addr)
 	if err != nil {
 		return nil, usagef("%s: %w", flag, err)
@@ -99,25 +108,48 @@ func proxyListen(flag, addr string) (*net.TCPListener, error) {
 	return l.(*net.TCPListener), nil
 }
 
-// proxySignals returns a context that ends at the first SIGTERM or SIGINT, and
-// one that ends at the second, or when the drain's time is up.
-func proxySignals(drain time.Duration) (draining, cutOff context.Context, stop func()) {
+// openResponses opens the store of --responses. Without a URL it is the Locker's.
+func openResponses(ctx context.Context, locker *baton.Locker, url string) (_ driver.Responses, closeStore func(), err error) {
+	keeper, closeStore := locker.Driver(), func() {}
+	if url != "" {
+		if keeper, err = openDriver(ctx, url); err != nil {
+			return nil, nil, err
+		}
+		closeStore = func() { _ = keeper.Close() }
+	}
+	responses, ok := keeper.(driver.Responses)
+	if !ok {
+		closeStore()
+		return nil, nil, usagef("this store cannot keep responses; give --responses the URL of SQLite, Redis, PostgreSQL or MySQL")
+	}
+	return responses, closeStore, nil
+}
+
+// proxySignals begins to stop at the first SIGTERM or SIGINT, and cuts off at the second.
+// SIGINT has no delay, since it comes from a person and not from a scheduler.
+func proxySignals(delay, drain time.Duration) (stages proxy.Stages, stop func()) {
 	signals := make(chan os.Signal, 2)
 	signal.Notify(signals, syscall.SIGTERM, os.Interrupt)
-	cutOff, stop = context.WithCancel(context.Background())
-	draining, begin := context.WithCancel(cutOff)
+	var leave, beginDrain context.CancelFunc
+	stages.CutOff, stop = context.WithCancel(context.Background())
+	stages.Draining, beginDrain = context.WithCancel(stages.CutOff)
+	stages.Leaving, leave = context.WithCancel(stages.Draining)
 	go func() {
 		defer stop()
 		select {
-		case <-signals:
-		case <-cutOff.Done():
+		case sig := <-signals:
+			if sig == os.Interrupt {
+				delay = 0
+			}
+		case <-stages.CutOff.Done():
 		}
-		begin()
+		leave()
+		defer time.AfterFunc(delay, beginDrain).Stop()
 		select {
 		case <-signals:
-		case <-time.After(drain):
-		case <-cutOff.Done():
+		case <-time.After(delay + drain):
+		case <-stages.CutOff.Done():
 		}
 	}()
-	return draining, cutOff, stop
+	return stages, stop
 }

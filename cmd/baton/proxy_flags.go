@@ -4,6 +4,8 @@ import (
 	"net/http"
 	"net/url"
 	"path"
+	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -19,6 +21,9 @@ type proxyFlags struct {
 	listen, upstream, caller, scope          string
 	metrics, responses, keyHeader            string
 	dedupe, methods, ignore, origins         []string
+	storeOnly                                []string
+	logFile                                  string
+	drainDelay                               time.Duration
 	keep, dedupeFor, wait, ttl               time.Duration
 	upstreamTimeout, clientTimeout, drain    time.Duration
 	maxBody, maxResponse, maxInFlight        int
@@ -29,6 +34,7 @@ type proxyFlags struct {
 func (f *proxyFlags) define(cmd *cobra.Command) {
 	f.keep, f.dedupeFor, f.ttl = 24*time.Hour, 10*time.Second, defaultTTL
 	f.upstreamTimeout, f.clientTimeout, f.drain = time.Minute, 30*time.Second, 20*time.Second
+	f.drainDelay = 5 * time.Second
 
 	flags := cmd.Flags()
 	flags.SortFlags = false
@@ -49,23 +55,35 @@ func (f *proxyFlags) define(cmd *cobra.Command) {
 	flags.StringSliceVar(&f.origins, "allow-origin", nil, "let pages on this `ORIGIN` read the proxy's own answers (repeatable)")
 	flags.BoolVar(&f.replayCookies, "replay-cookies", false, "also store and replay the cookies that the upstream sets")
 	flags.BoolVar(&f.storeErrors, "store-errors", false, "also replay the upstream's 5xx, 408 and 429 answers")
-	flags.BoolVar(&f.retryUnanswered, "retry-unanswered", false, "forward the retry of a request that the upstream did not answer")
+	flags.StringSliceVar(&f.storeOnly, "store-only", nil, "replay only these `STATUSES`, such as 2xx,402")
+	flags.BoolVar(&f.retryUnanswered, "retry-unanswered", false, "forward the retry of a request that the upstream may have processed")
 	flags.StringVar(&f.scope, "scope", "", "a `NAME` that keeps this service's requests apart from others in the store")
 	flags.StringVar(&f.responses, "responses", "", "keep responses in the store at this `URL` (default the lock's store)")
 	durationVar(flags, &f.ttl, "ttl", "", "the lease: how long a dead proxy blocks a retry")
 	durationVar(flags, &f.upstreamTimeout, "upstream-timeout", "", "how long the upstream may take")
 	durationVar(flags, &f.clientTimeout, "client-timeout", "", "how long a client may stall")
-	durationVar(flags, &f.drain, "drain", "", "how long requests may go on after SIGTERM")
-	flags.StringVar(&f.metrics, "metrics", "", "serve /metrics and /healthz on this `ADDR`")
+	durationVar(flags, &f.drainDelay, "drain-delay", "", "how long to go on accepting after SIGTERM, while load balancers learn of it")
+	durationVar(flags, &f.drain, "drain", "", "how long requests may go on after that")
+	flags.StringVar(&f.logFile, "log", "", "append a JSON line to this `FILE` for each guarded request; - is stderr")
+	flags.StringVar(&f.metrics, "metrics", "", "serve /metrics, /livez, /readyz and /healthz on this `ADDR`")
 }
 
 // config checks what package idempotent does not.
-func (f *proxyFlags) config() (c proxy.Config, err error) {
+func (f *proxyFlags) config(given func(flag string) bool) (c proxy.Config, err error) {
+	if err := refuseStrayCharacters("--scope", f.scope); err != nil {
+		return c, err
+	}
 	switch {
+	case given("scope") && f.scope == "":
+		return c, usagef("--scope is empty, so this proxy would not see the requests of those that have one; give a name, or leave it out")
+	case given("responses") && strings.TrimSpace(f.responses) == "":
+		return c, usagef("--responses is empty, so this proxy would not see the responses that others keep there; give a URL, or leave it out")
 	case f.listen == "":
 		return c, usagef("--listen is missing; give an address such as :8080")
 	case f.requireKey && len(f.dedupe) > 0:
 		return c, usagef("--dedupe is for requests without a key, which --require-key refuses; use one of them")
+	case f.storeErrors && f.storeOnly != nil:
+		return c, usagef("--store-only says all that is stored; add 5xx,408,429 to it in place of --store-errors")
 	case f.upstreamTimeout == 0 || f.clientTimeout == 0 || f.dedupeFor == 0:
 		return c, usagef("--upstream-timeout, --client-timeout and --dedupe-for must be above zero")
 	}
@@ -83,6 +101,13 @@ func (f *proxyFlags) config() (c proxy.Config, err error) {
 	}
 	if f.storeErrors {
 		c.Options = append(c.Options, idempotent.StoreErrors())
+	}
+	if f.storeOnly != nil {
+		stored, err := proxyStatuses(f.storeOnly)
+		if err != nil {
+			return c, err
+		}
+		c.Options = append(c.Options, idempotent.StoreIf(func(status int) bool { return slices.Contains(stored, status) }))
 	}
 	if f.replayCookies {
 		c.Options = append(c.Options, idempotent.ReplayCookies())
@@ -103,6 +128,29 @@ func (f *proxyFlags) config() (c proxy.Config, err error) {
 	caller, err := proxyCaller(f.caller)
 	c.Caller = proxyScoped(f.scope, caller)
 	return c, err
+}
+
+var statusOrClass = regexp.MustCompile(`^[2-5](\d\d|xx)$`)
+
+// proxyStatuses reads --store-only. Below 500, a class leaves out what is not stored by
+// default, so that 4xx does not make a 401 or a 429 final.
+func proxyStatuses(list []string) (statuses []int, _ error) {
+	for _, text := range list {
+		item := strings.ToLower(strings.TrimSpace(text))
+		if !statusOrClass.MatchString(item) {
+			return nil, usagef("--store-only %q: give statuses from 200 to 599 or their classes, such as 2xx,402", text)
+		}
+		for status := 200; status < 600; status++ {
+			digits := strconv.Itoa(status)
+			if item == digits || item == digits[:1]+"xx" && (status >= 500 || httpguard.Final(status)) {
+				statuses = append(statuses, status)
+			}
+		}
+	}
+	if len(statuses) == 0 || slices.Min(statuses) >= 400 {
+		return nil, usagef("--store-only names no status of success, so every duplicate of an order would be forwarded; add 2xx")
+	}
+	return statuses, nil
 }
 
 // proxyPath refuses patterns and lists, which would match nothing and so leave

@@ -30,10 +30,11 @@ func newRun() *cobra.Command {
 
 The command gets BATON_NAME and the fencing token BATON_TOKEN. If the lock is
 lost, or baton is killed or stopped, the command and its descendants get SIGTERM
-and then SIGKILL before the lease can end.
+and then SIGKILL before another holder can begin.
 
 Several names are taken all or none, and BATON_TOKENS is a JSON object of their
-tokens. With --held there is no NAME. A duration is 1m30s, 7d, PT30S or seconds.
+tokens. With --any just one of them is taken, and BATON_NAME says which. With
+--held there is no NAME. A duration is 1m30s, 7d, PT30S or seconds.
 
 The exit code is the command's own, or 128 plus its signal, or:
   64 usage   69 store unavailable or refusing   75 busy   76 lock lost
@@ -46,6 +47,12 @@ The exit code is the command's own, or 128 plus its signal, or:
 
   # At most three at once; give up after five minutes.
   baton run --limit 3 -w 5m builds -- make
+
+  # Four of ten places.
+  baton run --limit 10 --weight 4 memory -- make
+
+  # Whichever test database is free.
+  baton run --any db-1 db-2 db-3 -- sh -c './test.sh "$BATON_NAME"'
 
   # Two locks, with no deadlock.
   baton run database search-index -- ./reindex.sh`,
@@ -68,12 +75,12 @@ func run(cmd *cobra.Command, flags *runFlags, names, argv []string) error {
 		return err
 	}
 	defer r.close()
-	stages := []stage{r.reenter, r.lock, r.offer}
+	stages := []stage{r.reenter, r.takeTurns, r.lock, r.offer}
 	switch {
 	case flags.set.Changed("held"):
 		stages, r.detaches = []stage{r.attach, r.offer}, true
 	case flags.once > 0:
-		stages = []stage{r.skipIfDone, r.reenter, r.lock, r.guardOnce, r.offer}
+		stages = []stage{r.reenter, r.skipIfDone, r.takeTurns, r.lock, r.guardOnce, r.offer}
 	}
 	dog, err := watchdog.Start() // it starts up while the store is asked
 	if err != nil {
@@ -87,7 +94,7 @@ func run(cmd *cobra.Command, flags *runFlags, names, argv []string) error {
 	if len(h.guests) > 0 {
 		dog.Close()
 		if dog, err = startNestedWatchdog(h.guests); err != nil {
-			_ = r.release(h, false, nil)
+			_ = r.release(h, nil)
 			return &exitError{exitCannotRun, err}
 		}
 	}
@@ -123,15 +130,18 @@ func (r *runner) supervise(h *hold, dog *watchdog.Watchdog, command watchdog.Com
 			lost := context.Cause(h.ctx)
 			warn(lost.Error()) // now, since it explains what the command prints next
 			dog.Close()
-			_ = r.release(h, false, lost)
+			_ = r.release(h, lost)
 			return &exitError{code: exitLost}
 		}
 	}
 	dog.Close()
 	if errors.Is(outcome.Err, watchdog.ErrStopped) || errors.Is(outcome.Err, watchdog.ErrDied) {
-		return r.release(h, false, fmt.Errorf("lock %q: %w: %w", r.names[0], baton.ErrLost, outcome.Err))
+		return r.release(h, fmt.Errorf("lock %q: %w: %w", r.names[0], baton.ErrLost, outcome.Err))
 	}
-	err := r.release(h, outcome == watchdog.Outcome{}, nil)
+	if outcome.Err == nil {
+		h.exit = &outcome.Code
+	}
+	err := r.release(h, nil)
 	switch {
 	case errors.Is(err, baton.ErrLost):
 		return err

@@ -1,15 +1,17 @@
 package main
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"os"
-	"slices"
 	"strings"
 	"time"
 
 	"github.com/baton/baton"
-	"github.com/baton/baton/internal/runonce"
+	"github.com/baton/baton/cmd/baton/internal/lastrun"
+	"github.com/baton/baton/driver"
+	"github.com/baton/baton/internal/runonce/results"
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 )
@@ -27,14 +29,15 @@ const (
 type runFlags struct {
 	set *pflag.FlagSet
 
-	noWait, shared               bool
-	limit, busyCode              int
+	noWait, shared, any          bool
+	limit, weight, busyCode      int
 	wait, once                   time.Duration
 	ttl, grace, minHold, maxHold time.Duration
 	owner, handle, logFile       string
 
-	mode     string // as in baton.Claim
-	detaches bool   // the lock stays held when the process ends
+	inherited time.Duration // the grace of an enclosing run, if no --grace is given
+	mode      string        // as in baton.Claim
+	detaches  bool          // the lock stays held when the process ends
 }
 
 // defineLock defines the flags that say which lock to take, and how long to wait.
@@ -46,7 +49,7 @@ func (f *runFlags) defineLock(set *pflag.FlagSet, ttlUsage string) {
 	durationVar(set, &f.ttl, "ttl", "", ttlUsage)
 	durationVar(set, &f.minHold, "min-hold", "", "leave the name taken for this long after the grant; needs -n or -w")
 	durationVar(set, &f.maxHold, "max-hold", "", "treat the lock as lost this long after the grant")
-	set.StringVar(&f.owner, "owner", "", "a `label` for people (default host:pid)")
+	set.StringVar(&f.owner, "owner", "", "a `label` for people (default host:pid, or an enclosing run's)")
 	set.IntVarP(&f.busyCode, "busy-exit-code", "E", exitBusy, "exit with `N` if the lock is busy")
 }
 
@@ -59,14 +62,11 @@ func (f *runFlags) defineLog(set *pflag.FlagSet) {
 
 func (f *runFlags) defineRun(set *pflag.FlagSet) {
 	f.defineLock(set, ttlUsage)
+	set.IntVar(&f.weight, "weight", 1, "take `W` of the places of --limit")
+	set.BoolVar(&f.any, "any", false, "take whichever one of the names is free first")
 	durationVar(set, &f.grace, "grace", "", "time from SIGTERM to SIGKILL when the lock is lost (default a tenth of the lease)")
-	durationVar(set, &f.once, "once", "", "after an exit 0, let runs of this name exit 0 without running for this long")
-	set.Func("held", "run under the hold of this `handle` from acquire, and leave it held", func(handle string) error {
-		if f.handle = handle; handle == "--" { // what follows a variable that is unset and not quoted
-			return errors.New("the handle is missing")
-		}
-		return nil
-	})
+	durationVar(set, &f.once, "once", "", "the job's period: exit 0 without running if a successful run began less than 95% of it ago")
+	set.StringVar(&f.handle, "held", "", "run under the hold of this `handle` from acquire, and leave it held")
 	f.defineLog(set)
 }
 
@@ -76,7 +76,7 @@ func runArgs(cmd *cobra.Command, args []string) error {
 	case given("held") && (names != 0 || len(args) == 0):
 		return errors.New("write it as: baton run --held HANDLE -- COMMAND [ARG...]")
 	case given("held"):
-		for _, flag := range []string{"no-wait", "shared", "limit", "ttl", "min-hold", "max-hold", "owner", "busy-exit-code", "once"} {
+		for _, flag := range []string{"no-wait", "shared", "limit", "weight", "any", "ttl", "min-hold", "max-hold", "owner", "busy-exit-code", "once"} {
 			if given(flag) {
 				return fmt.Errorf("--%s does not go with --held, which uses the lock as acquire took it", flag)
 			}
@@ -85,10 +85,12 @@ func runArgs(cmd *cobra.Command, args []string) error {
 		return errors.New("write it as: baton run [flags] NAME -- COMMAND [ARG...]")
 	case names > maxNames:
 		return fmt.Errorf("%d names are given, and one run takes %d at most", names, maxNames)
+	case given("weight") && names > 1:
+		return errors.New("--weight takes places of one name")
 	case given("once") && (names > 1 || given("shared") || given("limit")):
 		return errors.New("--once needs an exclusive lock on one name")
 	}
-	return refuseHandles(args[:names])
+	return cmp.Or(refuseHandles(args[:names]), refuseCommandAsNames(args[:names]))
 }
 
 func oneName(_ *cobra.Command, args []string) error {
@@ -96,16 +98,6 @@ func oneName(_ *cobra.Command, args []string) error {
 		return fmt.Errorf("give one lock name, not %d arguments", len(args))
 	}
 	return refuseHandles(args)
-}
-
-// refuseHandles catches a forgotten --held. The step would otherwise run under
-// a lock of its own, whether or not the pipeline's hold is still there.
-func refuseHandles(names []string) error {
-	const handleStart = "baton1_eyJuIjoi"
-	if slices.ContainsFunc(names, func(name string) bool { return strings.HasPrefix(name, handleStart) }) {
-		return errors.New("a handle is given in place of a lock name; it goes with run --held, renew and release")
-	}
-	return nil
 }
 
 // settle checks the flags against each other, and fills in the defaults.
@@ -121,8 +113,7 @@ func (f *runFlags) settle() error {
 		f.grace = maxGrace // the handle's lease decides
 	}
 	if !given("owner") {
-		host, _ := os.Hostname()
-		f.owner = fmt.Sprintf("%.60s:%d", host, os.Getpid())
+		f.owner = ownerOf(os.Getpid())
 	}
 	f.mode = "exclusive"
 	if f.shared {
@@ -141,10 +132,10 @@ func (f *runFlags) settle() error {
 		return usagef("--busy-exit-code must be from 0 to 255")
 	case f.grace > f.ttl/4 && !given("held"):
 		return usagef("--grace %v does not fit a lease of %v: it may be a quarter of --ttl at most", f.grace, f.ttl)
-	case given("once") && (f.once < time.Millisecond || f.once > runonce.MaxDuration):
+	case given("once") && (f.once < time.Millisecond || f.once > results.MaxDuration):
 		return usagef("--once must be above zero, from 1ms to 366d")
 	}
-	return nil
+	return f.settlePool()
 }
 
 // ownMargin reports whether the grace needs more than the library's margin, which
@@ -156,27 +147,47 @@ func (f *runFlags) ownMargin() bool {
 // graceWithin is the grace for a lease with this margin. The rest of the margin
 // is the time for SIGKILL to work, and for the store's clock to be off.
 func (f *runFlags) graceWithin(margin time.Duration) time.Duration {
-	if f.ownMargin() {
+	if f.ownMargin() && margin >= f.margin() { // a provisional lease has less
 		return f.grace
 	}
-	return min(f.grace, margin/2)
+	return min(max(f.grace, f.inherited), margin/2)
 }
 
-// defaults are the options for the Locker, which checks them before it connects.
+// margin is the one to ask for with ownMargin. It is below a third of the lease.
+func (f *runFlags) margin() time.Duration { return max(f.ttl/5, f.grace+f.ttl/15) }
+
+// limited reports whether the wait has an end. It is a try if f.wait is zero.
+func (f *runFlags) limited() bool { return f.noWait || f.set.Changed("wait") }
+
+// spend counts the time since began as waited. It never turns a wait into a try,
+// which would sit through an outage.
+func (f *runFlags) spend(began time.Time) {
+	if f.wait > 0 {
+		f.wait = max(time.Nanosecond, f.wait-time.Since(began))
+	}
+}
+
+// defaults are the options for the Locker.
 func (f *runFlags) defaults() []baton.Option {
 	opts := []baton.Option{baton.TTL(f.ttl), baton.MaxHold(f.maxHold), baton.Owner(f.owner)}
 	if f.ownMargin() {
-		opts = append(opts, baton.Margin(max(f.ttl/5, f.grace+f.ttl/15))) // below a third of the lease
+		opts = append(opts, baton.Margin(f.margin()))
+	}
+	return opts
+}
+
+// waitOptions are the options for taking the lock, without its mode.
+func (f *runFlags) waitOptions() []baton.Option {
+	opts := []baton.Option{baton.MinHold(f.minHold)}
+	if f.limited() {
+		opts = append(opts, baton.Wait(f.wait))
 	}
 	return opts
 }
 
 // options are those for taking the lock.
 func (f *runFlags) options() []baton.Option {
-	opts := []baton.Option{baton.MinHold(f.minHold)}
-	if f.noWait || f.set.Changed("wait") {
-		opts = append(opts, baton.Wait(f.wait))
-	}
+	opts := f.waitOptions()
 	if f.shared {
 		opts = append(opts, baton.Shared())
 	}
@@ -188,13 +199,22 @@ func (f *runFlags) options() []baton.Option {
 
 // explain puts the end of a wait in terms of the flags.
 func (f *runFlags) explain(err error) error {
+	var grace *driver.Grace
 	switch {
-	case errors.Is(err, errDoneAlready), errors.Is(err, baton.ErrBusy) && f.busyCode == 0:
+	case errors.Is(err, lastrun.ErrSkipped), errors.Is(err, baton.ErrBusy) && f.busyCode == 0:
 		return &exitError{} // nothing is wrong, and cron would mail a message
 	case errors.Is(err, baton.ErrBusy):
 		return &exitError{f.busyCode, err}
 	case errors.Is(err, baton.ErrInvalid) && f.ownMargin() && strings.Contains(err.Error(), "option Margin("):
 		return usagef("--grace %v is too long for this store's leases: %s", f.grace, messageOf(err))
+	case errors.Is(err, baton.ErrUnavailable) && errors.As(err, &grace): // a graceNotice has given the reason
+		return &exitError{exitUnavailable, errors.New(strings.Replace(err.Error(), grace.Error(), "gave up waiting for it to grant locks", 1))}
 	}
 	return err
+}
+
+// ownerOf is the default label of a process on this host.
+func ownerOf(pid int) string {
+	host, _ := os.Hostname()
+	return fmt.Sprintf("%.60s:%d", host, pid)
 }

@@ -1,18 +1,22 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"log/slog"
 	"os"
 	"slices"
-	"strings"
 	"syscall"
 	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/baton/baton"
+	"github.com/baton/baton/cmd/baton/internal/lastrun"
+	"github.com/baton/baton/cmd/baton/internal/nestedrun"
 	"github.com/baton/baton/cmd/baton/internal/watchdog"
+	"github.com/baton/baton/driver"
 	"github.com/baton/baton/internal/storekit"
 )
 
@@ -22,13 +26,15 @@ const reconnectPause = 500 * time.Millisecond
 // A runner gets a hold for a subcommand.
 type runner struct {
 	*runFlags
-	names    []string // as they were typed; with a handle, unknown until it is attached
-	store    string
-	signals  chan os.Signal
-	log      *journal
-	line     waitLine
-	deadline deadline
-	locker   *baton.Locker // nil until it is needed
+	names        []string // as they were typed; with a handle, unknown until it is attached
+	store        string
+	signals      chan os.Signal
+	log          *journal
+	line         waitLine
+	notice       graceNotice
+	deadline     *deadline
+	startsNoWork bool          // it only renews or releases
+	locker       *baton.Locker // nil until it is needed
 }
 
 // A stage adds one part to a hold.
@@ -38,8 +44,12 @@ func newRunner(cmd *cobra.Command, flags *runFlags, names ...string) (r *runner,
 	if err := flags.settle(); err != nil {
 		return nil, err
 	}
-	r = &runner{runFlags: flags, signals: make(chan os.Signal, 8), deadline: deadline{grace: flags.graceWithin}}
+	r = &runner{runFlags: flags, signals: make(chan os.Signal, 8), deadline: newDeadline(flags.graceWithin)}
+	r.notice.say = r.line.say
 	for _, name := range names {
+		if err := refuseStrayCharacters("the lock name", name); err != nil {
+			return nil, err
+		}
 		if !slices.Contains(r.names, name) {
 			r.names = append(r.names, name)
 		}
@@ -47,8 +57,11 @@ func newRunner(cmd *cobra.Command, flags *runFlags, names ...string) (r *runner,
 	if r.store, err = storeURL(cmd); err != nil {
 		return nil, err
 	}
-	if strings.HasPrefix(strings.ToLower(r.store), "memory:") {
-		return nil, usagef(`a lock in memory would exclude no other process; use the store "local"`)
+	if err := refuseMemory(r.store); err != nil {
+		return nil, err
+	}
+	if !flags.set.Changed("owner") && !flags.set.Changed("held") { // so that status sees a script as one owner
+		r.owner = cmp.Or(nestedrun.OuterOwner(r.store), r.owner)
 	}
 	if flags.set.Changed("log") {
 		r.log, err = openJournal(flags.logFile)
@@ -95,14 +108,14 @@ func (r *runner) await(ctx context.Context, stages ...stage) (*hold, error) {
 	case err == nil:
 		r.record(h, "grant", nil)
 		return h, nil
-	case errors.Is(err, errDoneAlready):
+	case errors.Is(err, lastrun.ErrSkipped):
 		r.record(h, "skip", nil)
 	case errors.Is(err, baton.ErrLost):
 		r.record(h, "loss", err)
 	default:
 		r.record(h, "give-up", err)
 	}
-	_ = h.release(false)
+	_ = h.release()
 	return nil, r.explain(err)
 }
 
@@ -112,8 +125,8 @@ func signalExit(sig os.Signal) error {
 
 // release ends a hold, and logs how. lost is a loss that is known already; the
 // lock's own account of it is preferred.
-func (r *runner) release(h *hold, succeeded bool, lost error) error {
-	err := h.release(succeeded)
+func (r *runner) release(h *hold, lost error) error {
+	err := h.release()
 	if lost != nil && !errors.Is(err, baton.ErrLost) {
 		err = lost
 	}
@@ -135,42 +148,52 @@ func (r *runner) connect(ctx context.Context) error {
 		return nil
 	}
 	began := time.Now()
-	err := r.open(ctx)
+	var limit time.Time
+	if r.limited() || r.handle != "" {
+		limit = began.Add(cmp.Or(r.wait, openTimeout))
+	}
+	told := false
+	say := func(why string) {
+		if !told {
+			r.line.say(why)
+		}
+		told = true
+	}
+	err := r.open(ctx, limit, say)
+	if err == nil && told {
+		r.spend(began)
+	}
 	if !errors.Is(err, baton.ErrUnavailable) || r.wait == 0 {
 		return err
 	}
 	ctx, cancel := context.WithDeadline(ctx, began.Add(r.wait))
 	defer cancel()
-	for errors.Is(err, baton.ErrUnavailable) {
+	for errors.Is(err, baton.ErrUnavailable) && !storekit.IsNotNow(err) { // that has been waited for
 		if !storekit.Pause(ctx, reconnectPause) {
 			return err
 		}
-		if next := r.open(ctx); next == nil || ctx.Err() == nil {
+		if next := r.open(ctx, limit, say); next == nil || ctx.Err() == nil {
 			err = next
 		}
 	}
-	r.wait = max(0, r.wait-time.Since(began))
+	r.spend(began)
 	return err
 }
 
 // open returns when ctx ends, although a store's client may not. The attempt
 // then ends with the process, having claimed nothing.
-func (r *runner) open(ctx context.Context) error {
-	var locker *baton.Locker
-	defaults := r.defaults()
-	done := make(chan error, 1)
-	go func() {
-		var err error
-		locker, err = open(ctx, r.store, defaults...)
-		done <- err
-	}()
-	select {
-	case err := <-done:
-		r.locker = locker
-		return err
-	case <-ctx.Done():
+func (r *runner) open(ctx context.Context, limit time.Time, say func(string)) error {
+	d, err := storekit.Await(ctx, nil, func() (driver.Driver, error) { return openWithin(ctx, r.store, limit, say) })
+	switch {
+	case errors.Is(err, storekit.ErrNoAnswer) && ctx.Err() != nil:
 		return ctx.Err()
+	case err != nil:
+		return err
+	case r.startsNoWork:
+		d = newUpkeep(d)
 	}
+	r.locker, err = newLocker(d, append(r.defaults(), baton.Logger(slog.New(&r.notice)))...)
+	return err
 }
 
 // lock takes the names that the hold still lacks, all or none.
@@ -179,10 +202,13 @@ func (r *runner) lock(ctx context.Context, h *hold) error {
 	if len(names) == 0 {
 		return nil
 	}
-	if err := r.connect(ctx); err != nil {
+	if err := r.connectToLock(ctx); err != nil {
 		return err
 	}
-	inside, err := h.enter(ctx, func(ctx context.Context, work func(context.Context) bool) error {
+	if r.any || r.weight > 1 {
+		return r.lockInPool(ctx, h)
+	}
+	inside, err := h.enter(ctx, func(ctx context.Context, work func(context.Context)) error {
 		return r.locker.DoAll(ctx, names, func(ctx context.Context) error {
 			work(ctx)
 			return nil
@@ -198,12 +224,17 @@ func (r *runner) lock(ctx context.Context, h *hold) error {
 }
 
 func (r *runner) observer() baton.Option {
-	return baton.Observe(func(_ context.Context, e baton.Event) {
-		switch e.Kind {
-		case baton.EventAsked, baton.EventQueued:
-			r.line.place.Store(&place{r.locker, e.Name, e.Token})
-		case baton.EventGranted, baton.EventRenewed:
-			r.deadline.extend(e)
-		}
-	})
+	return baton.Observe(func(_ context.Context, e baton.Event) { r.follow(e) })
+}
+
+// follow keeps the wait line and the deadline up to date.
+func (r *runner) follow(e baton.Event) {
+	switch e.Kind {
+	case baton.EventAsked, baton.EventQueued:
+		r.line.place.Store(&place{r.locker, e.Name, e.Token})
+	case baton.EventGranted, baton.EventRenewed:
+		r.deadline.extend(e)
+	case baton.EventLost, baton.EventRevoked:
+		r.deadline.stopBy(e.Name, e.StopBy)
+	}
 }

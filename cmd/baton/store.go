@@ -11,14 +11,21 @@ import (
 	"path/filepath"
 	"runtime"
 	"strings"
+	"time"
 
 	"github.com/go-sql-driver/mysql"
 	"github.com/redis/go-redis/v9/logging"
 	"github.com/baton/baton"
 	"github.com/baton/baton/cmd/baton/internal/nestedrun"
+	"github.com/baton/baton/driver"
+	"github.com/baton/baton/internal/opening"
+	"github.com/baton/baton/internal/storekit"
 	_ "github.com/baton/baton/store/all"
 	"github.com/spf13/cobra"
 )
+
+// openTimeout is how long a subcommand that does not wait gives a store to let it in.
+const openTimeout = opening.Timeout
 
 // openLocker connects to the store that the user chose.
 func openLocker(cmd *cobra.Command, defaults ...baton.Option) (*baton.Locker, error) {
@@ -26,14 +33,47 @@ func openLocker(cmd *cobra.Command, defaults ...baton.Option) (*baton.Locker, er
 	if err != nil {
 		return nil, err
 	}
-	return open(cmd.Context(), store, defaults...)
+	d, err := openDriver(cmd.Context(), store)
+	if err != nil {
+		return nil, err
+	}
+	return newLocker(d, defaults...)
 }
 
-func open(ctx context.Context, store string, defaults ...baton.Option) (*baton.Locker, error) {
+// openDriver is openWithin for a subcommand that does not wait.
+func openDriver(ctx context.Context, store string) (driver.Driver, error) {
+	return openWithin(ctx, store, time.Now().Add(openTimeout), warn)
+}
+
+// openWithin is used in place of baton.Open, which would make every subcommand sit
+// out the wait of a store that has just started. It waits for a store that says
+// "not now" until the limit, if there is one, and says why.
+func openWithin(ctx context.Context, store string, limit time.Time, say func(string)) (driver.Driver, error) {
 	// These clients log to stderr, which belongs to the user's command.
 	logging.Disable()
 	_ = mysql.SetLogger(&mysql.NopLogger{}) // fails only for nil
-	return baton.Open(ctx, store, defaults...)
+	ctx, err := withPassword(ctx, store)
+	if err != nil {
+		return nil, err
+	}
+	tell := func(why error) { say("waiting for the store: " + why.Error()) }
+	d, err := driver.Open(opening.With(ctx, opening.Patience{Until: limit, Tell: tell}), store)
+	switch {
+	case err == nil:
+		return d, nil
+	case storekit.IsFinal(err):
+		return nil, fmt.Errorf("open: %w", err)
+	}
+	return nil, fmt.Errorf("open: %w: %w", baton.ErrUnavailable, storekit.Cause(err))
+}
+
+// newLocker closes the driver if an option is bad.
+func newLocker(d driver.Driver, defaults ...baton.Option) (*baton.Locker, error) {
+	locker, err := baton.New(d, defaults...)
+	if err != nil {
+		_ = d.Close()
+	}
+	return locker, err
 }
 
 // maxStoreFile is far above any URL, and keeps a wrong path from being read whole.
@@ -54,7 +94,7 @@ func storeURL(cmd *cobra.Command) (string, error) {
 	case store == "":
 		warn("no store named: the lock covers only this user on this machine (set BATON_STORE to a URL, or to local)")
 	case !strings.EqualFold(store, "local"):
-		return store, nil
+		return store, choosePassword(cmd, store)
 	}
 	path, err := localPath()
 	if err == nil {
@@ -63,7 +103,7 @@ func storeURL(cmd *cobra.Command) (string, error) {
 	if err != nil {
 		return "", fmt.Errorf("local %w: %w", baton.ErrRefused, err)
 	}
-	return sqliteURL(path), nil
+	return sqliteURL(path), choosePassword(cmd, sqliteURL(path))
 }
 
 // namedStore reads the flags, else the variables. It is empty if none is set.
@@ -84,6 +124,12 @@ func namedStore(cmd *cobra.Command) (string, error) {
 		return "", usagef("set BATON_STORE or BATON_STORE_FILE, not both")
 	case file != "":
 		return readStoreFile("BATON_STORE_FILE", file)
+	case store == "":
+		for _, variable := range []string{"BATON_STORE", "BATON_STORE_FILE"} {
+			if _, set := os.LookupEnv(variable); set {
+				return "", usagef(`%s is set but empty, as from a missing secret; name a store, or set BATON_STORE to "local"`, variable)
+			}
+		}
 	}
 	return store, nil
 }
@@ -104,6 +150,13 @@ func readStoreFile(source, path string) (string, error) {
 		return "", usagef("the file that %s names must have one line: the store's URL", source)
 	}
 	return store, nil
+}
+
+func refuseMemory(store string) error {
+	if strings.HasPrefix(strings.ToLower(store), "memory:") {
+		return usagef(`a lock in memory would exclude no other process; use the store "local"`)
+	}
+	return nil
 }
 
 func isLocal(store string) bool {

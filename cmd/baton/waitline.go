@@ -18,11 +18,14 @@ import (
 // log of a CI job.
 type waitLine struct {
 	place atomic.Pointer[place] // nil until the store has been reached
+
+	mu    sync.Mutex
+	drawn int // the columns of the line at a terminal
 }
 
 // A place is where a claim waits.
 type place struct {
-	locker *baton.Locker
+	locker *baton.Locker // nil for the wait for a turn
 	name   string
 	token  int64 // zero until it is queued
 }
@@ -45,24 +48,37 @@ func (l *waitLine) show(ctx context.Context, names []string) (stop func()) {
 	}
 }
 
-func (l *waitLine) redraw(ctx context.Context, first string) {
-	fd := int(os.Stderr.Fd())
-	// Spaces wipe the line on any terminal, whether or not it knows escapes.
-	drawn := 0
-	draw := func(text string) {
-		if inForeground(fd) && (drawn > 0 || text != "") {
-			fmt.Fprint(os.Stderr, "\r", strings.Repeat(" ", drawn), "\r", text)
-			drawn = columns(text)
-		}
+// say prints a message that stays, wherever stderr leads.
+func (l *waitLine) say(message string) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.drawLocked("")
+	warn(message)
+}
+
+func (l *waitLine) draw(text string) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.drawLocked(text)
+}
+
+// drawLocked wipes the line with spaces, which works whether or not the terminal knows escapes.
+func (l *waitLine) drawLocked(text string) {
+	if (l.drawn > 0 || text != "") && inForeground(int(os.Stderr.Fd())) {
+		fmt.Fprint(os.Stderr, "\r", strings.Repeat(" ", l.drawn), "\r", text)
+		l.drawn = columns(text)
 	}
-	defer draw("")
+}
+
+func (l *waitLine) redraw(ctx context.Context, first string) {
+	defer l.draw("")
 	for pause := 300 * time.Millisecond; ; pause = time.Second {
 		text, waiting := l.after(ctx, pause, first)
 		if !waiting {
 			return
 		}
-		width, _, _ := term.GetSize(fd)
-		draw(clip(text, width))
+		width, _, _ := term.GetSize(int(os.Stderr.Fd()))
+		l.draw(clip(text, width))
 	}
 }
 
@@ -89,6 +105,9 @@ func (l *waitLine) after(ctx context.Context, pause time.Duration, first string)
 }
 
 func (p *place) describe(ctx context.Context) string {
+	if p.locker == nil {
+		return ": another nested run has its turn"
+	}
 	ctx, cancel := context.WithTimeout(ctx, 2*time.Second)
 	defer cancel()
 	claims, err := p.locker.List(ctx, p.name)
@@ -119,7 +138,7 @@ func (p *place) describeQueue(claims []baton.Claim, now time.Time) string {
 	text := fmt.Sprintf(": %d ahead, held", ahead)
 	switch first := holders[0]; {
 	case first.Released:
-		text = fmt.Sprintf(": %d ahead, kept for a --min-hold", ahead)
+		text = fmt.Sprintf(": %d ahead, kept for a %s", ahead, whyKept(first))
 	case !first.Since.IsZero():
 		text += " for " + age(first, p.locker.Driver().Features(), now)
 	}

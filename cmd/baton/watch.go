@@ -11,6 +11,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/baton/baton"
+	"github.com/baton/baton/internal/storekit"
 )
 
 // A sighting is one line of "baton watch".
@@ -83,8 +84,22 @@ func describeHolders(holders []baton.Claim) string {
 			texts[i] += fmt.Sprintf(" (token %d)", c.Token)
 		}
 		if c.Released {
-			texts[i] += " for its --min-hold"
+			texts[i] += " for its " + whyKept(c)
 		}
 	}
 	return strings.Join(texts, ", ")
+}
+
+// whyKept says why a released claim stays.
+func whyKept(c baton.Claim) string {
+	if mayBeBroken(c) {
+		return "--min-hold or break"
+	}
+	return "--min-hold"
+}
+
+// mayBeBroken cannot be sure, since a store shows a broken claim as it does one near the
+// end of its MinHold.
+func mayBeBroken(c baton.Claim) bool {
+	return c.Released && time.Until(c.Expires) <= storekit.DefaultGrace+time.Second
 }

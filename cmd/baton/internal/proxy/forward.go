@@ -6,6 +6,7 @@ import (
 	"log"
 	"log/slog"
 	"maps"
+	"mime"
 	"net"
 	"net/http"
 	"net/http/httptrace"
@@ -66,9 +67,18 @@ func (p *Proxy) forward(w http.ResponseWriter, r *http.Request) {
 	ctx := httptrace.WithClientTrace(r.Context(), &httptrace.ClientTrace{
 		GotConn: func(httptrace.GotConnInfo) { x.connected.Store(true) },
 	})
+	ctx, hangUp := context.WithCancel(ctx)
+	defer hangUp()
 	relay := &httputil.ReverseProxy{Rewrite: x.rewrite, ErrorHandler: x.fail, ErrorLog: p.errorLog()}
 	relay.Transport = p.single
-	relay.ModifyResponse = func(*http.Response) error {
+	relay.ModifyResponse = func(answer *http.Response) error {
+		if x.attempt != nil && answer.StatusCode == http.StatusGatewayTimeout {
+			x.attempt.InDoubt = true // a gateway gave up, and the service behind it may not have
+		}
+		if x.attempt == nil && isEventStream(answer) {
+			stop := context.AfterFunc(p.draining, hangUp)
+			context.AfterFunc(ctx, func() { stop() })
+		}
 		// Otherwise net/http guesses a type that the upstream did not send. It
 		// cannot be done sooner, since relaying a 1xx answer clears the header.
 		w.Header()["Content-Type"] = nil
@@ -94,6 +104,13 @@ func (p *Proxy) forward(w http.ResponseWriter, r *http.Request) {
 	}()
 	relay.ServeHTTP(w, r.WithContext(ctx))
 	x.attempt.Whole = true
+}
+
+// isEventStream reports an answer that has no end, and whose client connects again by
+// itself. A stream that answers a POST is neither.
+func isEventStream(answer *http.Response) bool {
+	kind, _, _ := mime.ParseMediaType(answer.Header.Get("Content-Type"))
+	return answer.Request.Method == http.MethodGet && kind == "text/event-stream"
 }
 
 // isKeyedWrite reports a request that net/http would resend only because it has a
@@ -156,6 +173,7 @@ func (x *exchange) fail(w http.ResponseWriter, r *http.Request, err error) {
 	}
 	if x.attempt != nil {
 		x.settle(answer)
+		answer.Key = x.attempt.Key
 	}
 	if x.attempt != nil || r.Context().Err() == nil { // a client that hangs up is no news
 		x.config.Log.Warn("no answer from the upstream", "method", r.Method, "path", r.URL.EscapedPath(),
@@ -167,11 +185,14 @@ func (x *exchange) fail(w http.ResponseWriter, r *http.Request, err error) {
 
 // settle decides what the retry of a failed, guarded exchange gets.
 func (x *exchange) settle(answer httpguard.Problem) {
-	if x.connected.Load() && !x.config.RetryUnanswered {
-		x.attempt.Instead = &answer
-		return
+	switch {
+	case !x.connected.Load():
+		x.attempt.NoEffect = true
+	case x.config.RetryUnanswered:
+		x.attempt.Failed, x.attempt.InDoubt = true, true
+	default:
+		x.attempt.Instead = new(answer.For(x.attempt.Key))
 	}
-	x.attempt.Forget = true
 }
 
 func (p *Proxy) errorLog() *log.Logger {

@@ -25,7 +25,7 @@ const (
 	monitorTimeout = 30 * time.Second
 )
 
-// A Monitor gathers a Proxy's metrics, and serves them and a health check.
+// A Monitor gathers a Proxy's metrics, and serves them and its health checks.
 type Monitor struct {
 	registry *prometheus.Registry
 	meters   *metric.MeterProvider
@@ -57,21 +57,24 @@ func (m *Monitor) Count(next http.Handler) http.Handler {
 	return promhttp.InstrumentHandlerCounter(m.requests, next)
 }
 
-// Start serves /metrics and /healthz until stop is called. The proxy is healthy
-// while both stores answer, responses can be kept, and draining has not ended.
-func (m *Monitor) Start(draining context.Context, l net.Listener, locks driver.Driver, responses driver.Responses) (stop func()) {
+// Start serves /metrics and three checks until stop is called. The proxy is live while it
+// answers, and ready until it is leaving: in an outage of the store it still passes unguarded
+// requests. It is healthy while it is ready, both stores answer and responses can be kept.
+func (m *Monitor) Start(leaving context.Context, l net.Listener, locks driver.Driver, responses driver.Responses) (stop func()) {
 	mux := http.NewServeMux()
 	mux.Handle("GET /metrics", promhttp.HandlerFor(m.registry, promhttp.HandlerOpts{}))
-	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, r *http.Request) {
-		switch {
-		case draining.Err() != nil:
-			http.Error(w, "draining", http.StatusServiceUnavailable)
-		case probe(r.Context(), locks, responses) != nil:
-			http.Error(w, "store unavailable", http.StatusServiceUnavailable)
-		default:
-			_, _ = fmt.Fprintln(w, "ok")
-		}
-	})
+	for _, path := range []string{"/livez", "/readyz", "/healthz"} {
+		mux.HandleFunc("GET "+path, func(w http.ResponseWriter, r *http.Request) {
+			switch {
+			case path != "/livez" && leaving.Err() != nil:
+				http.Error(w, "draining", http.StatusServiceUnavailable)
+			case path == "/healthz" && probe(r.Context(), locks, responses) != nil:
+				http.Error(w, "store unavailable", http.StatusServiceUnavailable)
+			default:
+				_, _ = fmt.Fprintln(w, "ok")
+			}
+		})
+	}
 	server := &http.Server{Handler: mux, ReadTimeout: monitorTimeout, WriteTimeout: monitorTimeout, IdleTimeout: idleTimeout}
 	go func() { _ = server.Serve(l) }()
 	return func() { _ = server.Close() }

@@ -23,6 +23,7 @@ type Config struct {
 	Caller   func(*http.Request) string
 	Options  []idempotent.Option
 	Log      *slog.Logger
+	Record   func(LogEntry) // nil for no log of requests
 
 	// Origins may read the answers that stand in for the upstream's.
 	Origins httpguard.Origins
@@ -36,8 +37,8 @@ type Config struct {
 	// the response's header in any other.
 	UpstreamTimeout time.Duration
 
-	// ClientTimeout bounds the reading of a request's header, and each stall
-	// in sending a body or taking a response.
+	// ClientTimeout bounds the reading of a request's header and of a small guarded
+	// body, and each stall in sending a body or taking a response.
 	ClientTimeout time.Duration
 
 	// RetryUnanswered forwards the retry of a request that the upstream may
@@ -48,17 +49,21 @@ type Config struct {
 // A Proxy is an http.Handler.
 type Proxy struct {
 	config         Config
+	locker         *baton.Locker
 	keyed, deduped http.Handler
 	pooled, single *http.Transport
 
 	// running ends when a drain gives up on the requests that are left.
 	running context.Context
 	abort   context.CancelFunc
+
+	// draining ends when the listener closes. Serve sets it.
+	draining context.Context
 }
 
 // New returns a Proxy that guards requests with locker.
 func New(locker *baton.Locker, c Config) (*Proxy, error) {
-	p := &Proxy{config: c}
+	p := &Proxy{config: c, locker: locker}
 	p.pooled, p.single = newTransports(c.UpstreamTimeout)
 	var err error
 	if p.keyed, err = p.guard(locker, 0); err != nil {
@@ -67,12 +72,16 @@ func New(locker *baton.Locker, c Config) (*Proxy, error) {
 	if p.deduped, err = p.guard(locker, c.DedupeFor); err != nil {
 		return nil, err
 	}
-	p.running, p.abort = context.WithCancel(context.Background())
+	front := &httpguard.Front{Interrupted: unanswered(false), ClientTimeout: c.ClientTimeout}
+	p.running, p.abort = context.WithCancel(front.Onto(context.Background()))
 	return p, nil
 }
 
 func (p *Proxy) guard(locker *baton.Locker, dedupe time.Duration) (http.Handler, error) {
 	opts := append(slices.Clip(p.config.Options), idempotent.Dedupe(dedupe), idempotent.Logger(p.config.Log))
+	if p.config.RetryUnanswered {
+		opts = append(opts, idempotent.RetryInterrupted())
+	}
 	guard, err := idempotent.New(locker, p.config.Caller, opts...)
 	if err != nil {
 		return nil, err

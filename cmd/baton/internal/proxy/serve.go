@@ -14,12 +14,21 @@ const (
 	abortTimeout = 5 * time.Second
 )
 
-// Serve serves p, through the middleware, until draining ends. It then accepts
-// no more, and waits for the requests in progress until cutOff ends. Upgraded
-// connections are not waited for.
-func (p *Proxy) Serve(draining, cutOff context.Context, l *net.TCPListener, middleware func(http.Handler) http.Handler) error {
+// Stages are the steps by which a Proxy stops. Each begins when its context ends,
+// and none before the one above it.
+type Stages struct {
+	Leaving  context.Context // it serves on, but is not ready, and closes each connection after its answer
+	Draining context.Context // it accepts no more, ends event streams, and waits for other requests
+	CutOff   context.Context // it gives up on those
+}
+
+// Serve serves p, through the middleware, until it has gone through the stages.
+// Upgraded connections are not waited for. Last, it shuts the Locker down.
+func (p *Proxy) Serve(stages Stages, l *net.TCPListener, middleware func(http.Handler) http.Handler) error {
+	p.draining = stages.Draining
+	handler := middleware(p.watch(p, func() bool { return stages.Leaving.Err() != nil }))
 	server := &http.Server{
-		Handler:           limitBodyStalls(middleware(p), p.config.ClientTimeout),
+		Handler:           limitBodyStalls(handler, p.config.ClientTimeout),
 		ReadHeaderTimeout: p.config.ClientTimeout,
 		IdleTimeout:       idleTimeout,
 		ErrorLog:          p.errorLog(),
@@ -35,17 +44,20 @@ func (p *Proxy) Serve(draining, cutOff context.Context, l *net.TCPListener, midd
 	select {
 	case err := <-failed:
 		return err
-	case <-draining.Done():
+	case <-stages.Draining.Done():
 	}
 
 	p.config.Log.Info("draining")
-	if server.Shutdown(cutOff) == nil {
-		return nil
+	if server.Shutdown(stages.CutOff) != nil {
+		p.config.Log.Warn("cutting off the requests that are left")
 	}
-	p.config.Log.Warn("cutting off the requests that are left")
 	p.abort()
 	last, cancel := context.WithTimeout(context.Background(), abortTimeout)
 	defer cancel()
+	// Only now, since it turns away the requests that have not begun to run.
+	if err := p.locker.Shutdown(last); err != nil {
+		p.config.Log.Warn("some requests may be left interrupted", "error", err)
+	}
 	_ = server.Shutdown(last)
 	return nil
 }

@@ -10,12 +10,11 @@ import (
 	"sync"
 	"sync/atomic"
 	"syscall"
-	"time"
 
 	"golang.org/x/sys/unix"
 )
 
-// A Watchdog runs one command. Extend may be called from any goroutine, and the
+// A Watchdog runs one command. Schedule may be called from any goroutine, and the
 // other methods from one.
 type Watchdog struct {
 	pid      int
@@ -30,8 +29,7 @@ type Watchdog struct {
 
 	mu     sync.Mutex
 	orders *gob.Encoder
-	until  instant
-	grace  time.Duration
+	times  schedule
 }
 
 // Start launches a watchdog and does not wait for it.
@@ -97,11 +95,13 @@ func inheritable(conn syscall.Conn) (fd int, err error) {
 	return fd, err
 }
 
-// Extend moves the deadline, at which the command gets SIGTERM, to until if that
-// is later. SIGKILL follows after the grace. Without a deadline the command is
-// not started.
-func (w *Watchdog) Extend(until time.Time, grace time.Duration) {
-	w.send(order{Until: instantOf(until), Grace: grace})
+// Schedule sets the times. Without a deadline the command is not started.
+func (w *Watchdog) Schedule(t Times) {
+	s := schedule{Until: instantOf(t.Until), Grace: t.Grace}
+	if !t.StopBy.IsZero() {
+		s.StopBy = instantOf(t.StopBy)
+	}
+	w.send(order{Times: s})
 }
 
 // Begin starts the command. The channel gets its outcome once it has ended and,
@@ -131,7 +131,7 @@ func (w *Watchdog) foreground() bool {
 func (w *Watchdog) Stop() {
 	w.stopped = true
 	_ = unix.Kill(w.pid, unix.SIGCONT) // in case somebody stopped it
-	_ = unix.Shutdown(int(w.socket.Fd()), unix.SHUT_WR)
+	w.send(order{Stop: true})
 }
 
 // Close ends the watchdog. After Stop it waits until the command and its
@@ -159,9 +159,7 @@ func (w *Watchdog) Close() {
 func (w *Watchdog) send(o order) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if o.Until > w.until {
-		w.until, w.grace = o.Until, o.Grace
-	}
+	w.times.update(o.Times)
 	_ = w.orders.Encode(o)
 }
 
@@ -188,10 +186,11 @@ func (w *Watchdog) listen() {
 		return
 	}
 	// The watchdog died, and its orphans are ours.
-	w.mu.Lock()
-	kill := killTime(w.until, w.grace)
-	w.mu.Unlock()
-	newFamily(command, w.pid).stop(kill)
+	newFamily(command, w.pid).stop(func(began instant) instant {
+		w.mu.Lock()
+		defer w.mu.Unlock()
+		return w.times.killTime(began)
+	})
 	if !told {
 		w.ended <- Outcome{Err: ErrDied}
 	}

@@ -91,14 +91,16 @@ func (f *family) signal(signals ...unix.Signal) {
 	}
 }
 
-// stop sends SIGTERM, then SIGKILL from the given time on, until all are dead.
-func (f *family) stop(kill instant) {
+// stop sends SIGTERM, then SIGKILL until all are dead. It keeps asking for the time
+// of that, for a grace that began at the call.
+func (f *family) stop(killTime func(began instant) instant) {
 	const poll = 5 * time.Millisecond
-	if kill.left() > 0 && !f.extinct() {
+	began := now()
+	if killTime(began).left() > 0 && !f.extinct() {
 		f.signal(unix.SIGTERM, unix.SIGCONT)
 	}
-	for kill.left() > 0 && !f.extinct() {
-		time.Sleep(min(poll, kill.left()))
+	for killTime(began).left() > 0 && !f.extinct() {
+		time.Sleep(min(poll, killTime(began).left()))
 	}
 	// The pause grows, since another user's process, as under sudo, may live on.
 	for pause := time.Millisecond; !f.extinct(); pause = min(2*pause, wakeEvery) {

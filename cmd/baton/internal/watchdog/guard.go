@@ -41,8 +41,15 @@ func init() {
 	Notify(make(chan os.Signal, 1))
 
 	g := &guard{reports: gob.NewEncoder(socket), group: unix.Getpgrp(), family: newFamily(0, os.Getpid())}
-	if !g.watch(readOrders(socket)) {
-		g.family.stop(killTime(g.until, g.grace))
+	if orders := readOrders(socket); !g.watch(orders) {
+		g.family.stop(func(began instant) instant {
+			select {
+			case o := <-orders:
+				g.times.update(o.Times)
+			default:
+			}
+			return g.times.killTime(began)
+		})
 		g.report(report{Stopped: true})
 	}
 	os.Exit(0)
@@ -67,8 +74,7 @@ func readOrders(socket *os.File) <-chan order {
 type guard struct {
 	reports *gob.Encoder
 	family  *family
-	until   instant
-	grace   time.Duration
+	times   schedule
 
 	// group is the process group in which the command starts: the client's at a
 	// terminal, so that it is part of the shell's job, and otherwise the
@@ -86,7 +92,7 @@ func (g *guard) watch(orders <-chan order) bool {
 	for {
 		var wake <-chan time.Time
 		if g.begun {
-			wake = time.After(min(g.until.left(), wakeEvery))
+			wake = time.After(min(g.times.Until.left(), wakeEvery))
 		}
 		var o order
 		open := true
@@ -95,13 +101,10 @@ func (g *guard) watch(orders <-chan order) bool {
 		case <-children:
 		case <-wake:
 		}
-		if o.Until > g.until {
-			g.until, g.grace = o.Until, o.Grace
-		}
-		switch {
+		switch g.times.update(o.Times); {
 		case o.Dismiss:
 			return true
-		case !open, (g.begun || o.Begin != nil) && g.until.left() <= 0:
+		case !open, o.Stop, g.times.StopBy != 0, (g.begun || o.Begin != nil) && g.times.Until.left() <= 0:
 			return false
 		case o.Begin != nil:
 			g.begun = true

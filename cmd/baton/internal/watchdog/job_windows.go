@@ -6,7 +6,6 @@ import (
 	"os/exec"
 	"os/signal"
 	"syscall"
-	"time"
 	"unsafe"
 
 	"golang.org/x/sys/windows"
@@ -44,8 +43,8 @@ func (w *Watchdog) limit(flags uint32) error {
 	return err
 }
 
-// Extend does nothing: the client calls Stop at the deadline.
-func (*Watchdog) Extend(time.Time, time.Duration) {}
+// Schedule does nothing: the client calls Stop at the deadline.
+func (*Watchdog) Schedule(Times) {}
 
 // Begin starts the command. The channel gets its outcome.
 func (w *Watchdog) Begin(c Command) <-chan Outcome {

@@ -18,10 +18,10 @@ const processName = "baton-watchdog"
 // An order goes from the client to the watchdog. Closing the socket without
 // Dismiss is the order to stop the command, so a client that dies gives it too.
 type order struct {
-	Until instant       // a later deadline
-	Grace time.Duration // from SIGTERM to SIGKILL, while Until is the deadline
+	Times schedule
 
 	Begin *Command
+	Stop  bool // as closing the socket, but more Times may follow
 
 	Signal syscall.Signal
 	Typed  bool // the terminal sent Signal to the client's whole process group
@@ -55,9 +55,28 @@ func instantOf(t time.Time) instant {
 
 func (i instant) left() time.Duration { return time.Duration(i - now()) }
 
-// killTime is the end of a grace that begins now, or began at the deadline.
-func killTime(until instant, grace time.Duration) instant {
-	return min(now(), until) + instant(grace)
+// A schedule is [Times] on the shared clock.
+type schedule struct {
+	Until, StopBy instant
+	Grace         time.Duration
+}
+
+func (s *schedule) update(next schedule) {
+	if next.Until > s.Until {
+		s.Until, s.Grace = next.Until, next.Grace
+	}
+	if next.StopBy != 0 {
+		s.StopBy = next.StopBy
+	}
+}
+
+// killTime is the end of a grace that began at the given time, or at the deadline.
+func (s *schedule) killTime(began instant) instant {
+	end := min(began, s.Until) + instant(s.Grace)
+	if s.StopBy != 0 {
+		return min(end, s.StopBy)
+	}
+	return end
 }
 
 // Notify relays to c the signals that are meant for the command. One that was

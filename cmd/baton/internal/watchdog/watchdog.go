@@ -7,7 +7,21 @@
 // object stands in for it.
 package watchdog
 
-import "errors"
+import (
+	"errors"
+	"time"
+)
+
+// Times say when a command is stopped.
+type Times struct {
+	// Until is the deadline, at which it gets SIGTERM. It only moves later.
+	Until time.Time
+	// Grace is the time from SIGTERM to SIGKILL, while Until is the deadline.
+	Grace time.Duration
+	// StopBy, if set, brings SIGTERM now, and SIGKILL then unless the grace ends
+	// sooner. It can be moved either way, also during the grace.
+	StopBy time.Time
+}
 
 // An Outcome says how a command ended.
 type Outcome struct {
