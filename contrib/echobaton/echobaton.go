@@ -8,6 +8,7 @@ import (
 	"github.com/labstack/echo/v4"
 
 	"github.com/baton/baton/idempotent"
+	"github.com/baton/baton/internal/httpguard"
 )
 
 type echoKey struct{}
@@ -28,7 +29,7 @@ func Caller(fn func(echo.Context) string) func(*http.Request) string {
 // same echo.Context; [idempotent.Key] takes c.Request().Context().
 //
 // If it returns an error without having answered, nothing is stored: the error
-// goes on to echo's error handler, and a retry runs again.
+// goes on to echo's error handler, and a retry is treated as after a 5xx.
 func Middleware(guard *idempotent.Guard) echo.MiddlewareFunc {
 	return func(next echo.HandlerFunc) echo.HandlerFunc {
 		return func(c echo.Context) (err error) {
@@ -47,7 +48,7 @@ func Middleware(guard *idempotent.Guard) echo.MiddlewareFunc {
 					c.SetRequest(request)
 				}()
 				if err = next(c); err != nil && !inner.Committed {
-					idempotent.Discard(r.Context())
+					httpguard.AttemptFrom(r.Context()).Failed = true
 				}
 			})).ServeHTTP(outer, request.WithContext(context.WithValue(request.Context(), echoKey{}, c)))
 			return err

@@ -8,6 +8,7 @@ import (
 	"net/http/httptest"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/labstack/echo/v4"
 
@@ -112,5 +113,25 @@ func TestHandlerKeepsItsContextAndUsersShareNothing(t *testing.T) {
 		if got := send(router, step[0], step[1]); got != step[2] {
 			t.Errorf("got %q, want %q", got, step[2])
 		}
+	}
+}
+
+func TestErrorAfterTheTimeoutCountsAsInterrupted(t *testing.T) {
+	locker, err := baton.New(memstore.New())
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer func() { _ = locker.Close() }()
+	guard, err := idempotent.New(locker, idempotent.Anonymous, idempotent.Timeout(time.Millisecond))
+	if err != nil {
+		t.Fatal(err)
+	}
+	router := echo.New()
+	router.POST("/createOrder", func(c echo.Context) error {
+		<-c.Request().Context().Done()
+		return errOrder
+	}, echobaton.Middleware(guard))
+	if first, retry := send(router, "POST", "ann"), send(router, "POST", "ann"); !strings.HasPrefix(first, "500") || !strings.HasPrefix(retry, "410") {
+		t.Errorf("got %q and then %q", first, retry)
 	}
 }

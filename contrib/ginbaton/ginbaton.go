@@ -30,7 +30,7 @@ func Caller(fn func(*gin.Context) string) func(*http.Request) string {
 //
 // If they call c.Error, and write neither a body nor a status of success, nothing
 // is stored: middleware further out answers as it would without the guard, and a
-// retry runs again.
+// retry is treated as after a 5xx.
 func Middleware(guard *idempotent.Guard) gin.HandlerFunc {
 	return func(c *gin.Context) {
 		outer, request := c.Writer, c.Request
@@ -47,10 +47,10 @@ func Middleware(guard *idempotent.Guard) gin.HandlerFunc {
 				c.Next()
 				return
 			}
-			inner = &writer{ResponseWriter: outer, to: w, status: outer.Status(), size: -1}
+			inner = &writer{ResponseWriter: outer, to: w, guarded: r.Context(), status: outer.Status(), size: -1}
 			c.Writer, c.Request = inner, r
 			c.Set(httpguard.RequestContext, r.Context())
-			runGuarded(r.Context(), c, inner)
+			runGuarded(c, inner)
 		})).ServeHTTP(outer, marked)
 
 		switch {
@@ -64,12 +64,12 @@ func Middleware(guard *idempotent.Guard) gin.HandlerFunc {
 	}
 }
 
-func runGuarded(guarded context.Context, c *gin.Context, w *writer) {
+func runGuarded(c *gin.Context, w *writer) {
 	earlier := len(c.Errors)
 	c.Next()
 	succeeded := w.size > 0 || w.chosen && w.status < http.StatusBadRequest
 	if len(c.Errors) > earlier && !succeeded {
-		idempotent.Discard(guarded)
+		httpguard.AttemptFrom(w.guarded).Failed = true
 	}
 	if w.chosen && !w.Written() { // gin sends that at the very end
 		w.to.WriteHeader(w.status)

@@ -1,13 +1,17 @@
 package ginbaton_test
 
 import (
+	"context"
 	"errors"
 	"fmt"
+	"io"
 	"log"
 	"net/http"
 	"net/http/httptest"
 	"strings"
 	"testing"
+	"testing/synctest"
+	"time"
 
 	"github.com/gin-gonic/gin"
 
@@ -112,4 +116,76 @@ func TestHandlerKeepsItsContextAndUsersShareNothing(t *testing.T) {
 			t.Errorf("got %q, want %q", got, step[2])
 		}
 	}
+}
+
+func guarded(t *testing.T, handler gin.HandlerFunc, opts ...idempotent.Option) *gin.Engine {
+	gin.SetMode(gin.TestMode)
+	router := gin.New()
+	router.POST("/createOrder", newMiddleware(t, opts...), handler)
+	return router
+}
+
+func TestErrorAfterTheTimeoutCountsAsInterrupted(t *testing.T) {
+	for want, opt := range map[string]idempotent.Option{"410": nil, "201 true": idempotent.RetryInterrupted()} {
+		synctest.Test(t, func(t *testing.T) {
+			router := guarded(t, func(c *gin.Context) {
+				if idempotent.Interrupted(c) {
+					c.String(201, "true")
+					return
+				}
+				<-c.Request.Context().Done()
+				_ = c.AbortWithError(400, errOrder)
+			}, idempotent.Timeout(time.Minute), opt)
+			if first, retry := send(router, "POST", "ann"), send(router, "POST", "ann"); first != "400" || !strings.HasPrefix(retry, want) {
+				t.Errorf("got %q and then %q, want %s", first, retry, want)
+			}
+		})
+	}
+}
+
+type goneClient struct{ *httptest.ResponseRecorder }
+
+func (goneClient) CloseNotify() <-chan bool {
+	gone := make(chan bool, 1)
+	gone <- true
+	return gone
+}
+
+func TestStreamOutlivesItsClientButNotTheTimeout(t *testing.T) {
+	for timeout, want := range map[time.Duration]string{time.Hour: "200 0123456789 true", 2500 * time.Millisecond: "may be incomplete"} {
+		synctest.Test(t, func(t *testing.T) {
+			chunks := 0
+			router := guarded(t, func(c *gin.Context) {
+				c.Stream(func(w io.Writer) bool {
+					_, _ = fmt.Fprint(w, chunks)
+					time.Sleep(time.Second)
+					chunks++
+					return chunks < 10
+				})
+			}, idempotent.Timeout(timeout))
+			r := httptest.NewRequest("POST", "/createOrder", strings.NewReader(`{"Item":"phone"}`))
+			r.Header.Set("Idempotency-Key", "k")
+			router.ServeHTTP(goneClient{httptest.NewRecorder()}, r)
+			if got := send(router, "POST", "ann"); !strings.Contains(got, want) {
+				t.Errorf("after %d chunks, the retry got %q, want %q", chunks, got, want)
+			}
+		})
+	}
+}
+
+func TestWaitForALockWithGinsContextEndsAtTheRequestsDeadline(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		locker, result := newLocker(t), make(chan error)
+		held, err := locker.Lock(t.Context(), "stock")
+		if err != nil {
+			t.Fatal(err)
+		}
+		router := guarded(t, func(c *gin.Context) { result <- locker.Do(c, "stock", func(context.Context) error { return nil }) })
+		send(http.TimeoutHandler(router, time.Second, ""), "POST", "ann")
+		time.Sleep(time.Minute)
+		_ = held.Unlock(t.Context())
+		if err := <-result; !errors.Is(err, baton.ErrBusy) {
+			t.Errorf("got %v", err)
+		}
+	})
 }

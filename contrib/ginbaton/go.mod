@@ -5,7 +5,7 @@ go 1.26.0
 require (
 	github.com/gin-contrib/gzip v1.2.6
 	github.com/gin-gonic/gin v1.12.0
-	github.com/baton/baton v0.0.0-20261229204823-d98c2adc209a
+	github.com/baton/baton v0.0.0-20261231185731-d54674be2372
 )
 
 require (
@@ -35,6 +35,7 @@ require (
 	golang.org/x/arch v0.22.0 // indirect
 	golang.org/x/crypto v0.58.0 // indirect
 	golang.org/x/net v0.62.0 // indirect
+	golang.org/x/sync v0.24.0 // indirect
 	golang.org/x/sys v0.50.0 // indirect
 	golang.org/x/text v0.43.0 // indirect
 	google.golang.org/protobuf v1.36.12 // indirect

@@ -2,6 +2,7 @@ package ginbaton
 
 import (
 	"bufio"
+	"context"
 	"net"
 	"net/http"
 
@@ -11,12 +12,13 @@ import (
 // A writer is a gin.ResponseWriter over the guard's. Like gin's own, it lets the
 // status change until the first write.
 type writer struct {
-	gin.ResponseWriter // the client's, for CloseNotify and Pusher
+	gin.ResponseWriter // the client's, for Pusher
 
-	to     http.ResponseWriter
-	status int
-	chosen bool // a handler has set the status
-	size   int  // -1 until the header is written
+	to      http.ResponseWriter
+	guarded context.Context
+	status  int
+	chosen  bool // a handler has set the status
+	size    int  // -1 until the header is written
 }
 
 func (w *writer) Header() http.Header         { return w.to.Header() }
@@ -50,6 +52,14 @@ func (w *writer) WriteString(s string) (int, error) { return w.Write([]byte(s)) 
 func (w *writer) Flush() {
 	w.WriteHeaderNow()
 	_ = http.NewResponseController(w.to).Flush()
+}
+
+// CloseNotify, which ends c.Stream, follows the guarded context and not the client:
+// a retry needs the whole response.
+func (w *writer) CloseNotify() <-chan bool {
+	ended := make(chan bool, 1)
+	context.AfterFunc(w.guarded, func() { ended <- true })
+	return ended
 }
 
 func (w *writer) Hijack() (net.Conn, *bufio.ReadWriter, error) {

@@ -90,13 +90,17 @@ func TestWrappedWriterAnswersAsWithoutTheGuard(t *testing.T) {
 	}
 }
 
-func newMiddleware(t *testing.T) gin.HandlerFunc {
+func newLocker(t *testing.T) *baton.Locker {
 	locker, err := baton.New(memstore.New())
 	if err != nil {
 		t.Fatal(err)
 	}
 	t.Cleanup(func() { _ = locker.Close() })
-	guard, err := idempotent.New(locker, idempotent.Anonymous)
+	return locker
+}
+
+func newMiddleware(t *testing.T, opts ...idempotent.Option) gin.HandlerFunc {
+	guard, err := idempotent.New(newLocker(t), idempotent.Anonymous, opts...)
 	if err != nil {
 		t.Fatal(err)
 	}

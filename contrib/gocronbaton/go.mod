@@ -4,14 +4,12 @@ go 1.26.0
 
 require (
 	github.com/go-co-op/gocron/v2 v2.23.2
+	github.com/google/uuid v1.6.0
 	github.com/jonboulle/clockwork v0.5.0
-	github.com/baton/baton v0.0.0-20261229204823-d98c2adc209a
+	github.com/baton/baton v0.0.0-20261231185731-d54674be2372
 )
 
-require (
-	github.com/google/uuid v1.6.0 // indirect
-	github.com/robfig/cron/v3 v3.0.1 // indirect
-)
+require github.com/robfig/cron/v3 v3.0.1 // indirect
 
 // For work in this checkout. Users get the commit that is required above, or a later one.
 replace github.com/baton/baton => ../..

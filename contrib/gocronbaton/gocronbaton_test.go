@@ -1,6 +1,7 @@
 package gocronbaton
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -11,9 +12,11 @@ import (
 	"time"
 
 	"github.com/go-co-op/gocron/v2"
+	"github.com/google/uuid"
 	"github.com/jonboulle/clockwork"
 
 	"github.com/baton/baton"
+	"github.com/baton/baton/driver"
 	"github.com/baton/baton/store/memstore"
 )
 
@@ -37,9 +40,10 @@ func (l onClock) Lock(ctx context.Context, job string) (gocron.Lock, error) {
 
 // A fleet's hosts run a job each minute. Its time begins at midnight.
 type fleet struct {
-	t     *testing.T
-	store *memstore.Store
-	work  time.Duration
+	t      *testing.T
+	store  *memstore.Store
+	driver driver.Driver // in place of store, if it is set
+	work   time.Duration
 
 	mu      sync.Mutex
 	minutes []int // of the runs, by their hosts' clocks
@@ -53,23 +57,28 @@ func must[T any](v T, err error) T {
 }
 
 func (f *fleet) locker() *baton.Locker {
-	locker := must(baton.New(f.store))
+	locker := must(baton.New(cmp.Or(f.driver, driver.Driver(f.store))))
 	f.t.Cleanup(func() { _ = locker.Close() })
 	return locker
 }
 
 func (f *fleet) host(clock wrongClock, opt gocron.SchedulerOption) (stop func()) {
+	_, stop = f.schedule(clock, opt)
+	return stop
+}
+
+func (f *fleet) schedule(clock wrongClock, opt gocron.SchedulerOption, jobOpts ...gocron.JobOption) (job gocron.Job, stop func()) {
 	scheduler := must(gocron.NewScheduler(opt, gocron.WithClock(clock), gocron.WithLocation(time.UTC), gocron.WithStopTimeout(time.Hour)))
-	must(scheduler.NewJob(gocron.CronJob("* * * * *", false), gocron.NewTask(func() {
+	job = must(scheduler.NewJob(gocron.CronJob("* * * * *", false), gocron.NewTask(func() {
 		f.mu.Lock()
 		f.minutes = append(f.minutes, clock.Now().UTC().Minute())
 		f.mu.Unlock()
 		time.Sleep(f.work)
-	}), gocron.WithName("report")))
+	}), append(jobOpts, gocron.WithName("report"))...))
 	scheduler.Start()
 	stop = sync.OnceFunc(func() { _ = scheduler.Shutdown() })
 	f.t.Cleanup(stop)
-	return stop
+	return job, stop
 }
 
 func (f *fleet) lockingHost(ahead time.Duration) (stop func()) {
@@ -135,6 +144,113 @@ func TestLockerKnowsATickThatFiresEarlyOrLate(t *testing.T) {
 			}
 		}
 		must(locker.Lock(t.Context(), "another job"))
+	})
+}
+
+func TestAKilledHostsSlotStaysTaken(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		f := &fleet{t: t, store: memstore.New()}
+		killed, tick := f.locker(), time.Now()
+		must(must(NewLocker(killed, time.Minute, 3*time.Minute)).Lock(t.Context(), "report"))
+		_ = killed.Close() // it releases nothing
+		time.Sleep(3 * time.Minute)
+		late := must(NewLocker(f.locker(), time.Minute, 3*time.Minute))
+		if _, err := late.lockAt(t.Context(), "report", tick); !errors.Is(err, baton.ErrBusy) {
+			t.Fatalf("the same tick gave %v", err)
+		}
+		must(late.lockAt(t.Context(), "report", tick.Add(time.Minute)))
+	})
+}
+
+func TestRunNowRunsInAUsedSlotOrSaysWhyNot(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		f := &fleet{t: t, store: memstore.New(), work: 5 * time.Second}
+		locker, refused := must(NewLocker(f.locker(), time.Minute, 0)), make(chan error, 2)
+		job, _ := f.schedule(wrongClock{clockwork.NewRealClock(), 0}, gocron.WithDistributedLocker(locker),
+			gocron.WithEventListeners(gocron.AfterLockError(func(_ uuid.UUID, _ string, err error) { refused <- err })))
+		time.Sleep(70 * time.Second)
+		if err := job.RunNow(); err != nil {
+			t.Fatal(err)
+		}
+		if err := <-refused; !errors.Is(err, ErrSlotTaken) || !errors.Is(err, baton.ErrBusy) {
+			t.Errorf("gocron's own RunNow: the listener got %v", err)
+		}
+		if err := locker.RunNow(t.Context(), job); err != nil {
+			t.Errorf("in a used slot: %v", err)
+		}
+		if err := locker.RunNow(t.Context(), job); !errors.Is(err, baton.ErrBusy) || errors.Is(err, ErrSlotTaken) {
+			t.Errorf("beside a run: %v", err)
+		}
+		time.Sleep(time.Minute)
+		f.want("[1 1 2]")
+	})
+}
+
+func TestRunNowLeavesTheSlotToItsTick(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		f := &fleet{t: t, store: memstore.New()}
+		locker := must(NewLocker(f.locker(), time.Hour, 0))
+		job, _ := f.schedule(wrongClock{clockwork.NewRealClock(), 0}, gocron.WithDistributedLocker(locker))
+		if err := locker.RunNow(t.Context(), job); err != nil {
+			t.Fatal(err)
+		}
+		time.Sleep(70 * time.Second)
+		f.want("[0 1]")
+
+		// A request that was given up is not left for a tick to take.
+		other := must(NewLocker(f.locker(), time.Hour, 0))
+		ctx, cancel := context.WithTimeout(t.Context(), time.Second)
+		defer cancel()
+		if err := other.RunNow(ctx, job); !errors.Is(err, context.DeadlineExceeded) {
+			t.Errorf("with another Locker's job: %v", err)
+		}
+		if _, err := other.Lock(t.Context(), "report"); !errors.Is(err, ErrSlotTaken) {
+			t.Errorf("the next tick: %v", err)
+		}
+	})
+}
+
+// A hoard is a store that keeps something for each name, as S3 does.
+type hoard struct {
+	*memstore.Store
+	mu    sync.Mutex
+	names map[string]bool
+}
+
+func (h *hoard) Features() driver.Features {
+	features := h.Store.Features()
+	features.KeepsNames = true
+	return features
+}
+
+func (h *hoard) Enqueue(ctx context.Context, c driver.Claim) (driver.Status, error) {
+	h.mu.Lock()
+	h.names[c.Name] = true
+	h.mu.Unlock()
+	return h.Store.Enqueue(ctx, c)
+}
+
+func TestNamesAreReusedInAStoreThatKeepsThem(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		store := &hoard{Store: memstore.New(), names: map[string]bool{}}
+		f := &fleet{t: t, store: memstore.New(), driver: struct{ driver.Driver }{store}}
+		stopFirst := f.lockingHost(170 * time.Second)
+		f.lockingHost(0)
+		time.Sleep(20 * time.Minute)
+		stopFirst()
+		time.Sleep(20 * time.Minute) // the slowest clock takes the slots, and the fastest follows it
+		f.lockingHost(170 * time.Second)
+		time.Sleep(15*time.Minute + 30*time.Second)
+		var minutes []int
+		for minute := range 58 {
+			minutes = append(minutes, minute+1)
+		}
+		f.want(fmt.Sprint(minutes))
+		store.mu.Lock()
+		defer store.mu.Unlock()
+		if len(store.names) > 10 {
+			t.Errorf("%d names were used", len(store.names))
+		}
 	})
 }
 

@@ -3,13 +3,14 @@ module github.com/baton/baton/contrib/grpcbaton
 go 1.26.0
 
 require (
-	github.com/baton/baton v0.0.0-20261229204823-d98c2adc209a
+	github.com/baton/baton v0.0.0-20261231185731-d54674be2372
 	google.golang.org/grpc v1.83.2
 	google.golang.org/protobuf v1.36.12
 )
 
 require (
 	golang.org/x/net v0.62.0 // indirect
+	golang.org/x/sync v0.24.0 // indirect
 	golang.org/x/sys v0.50.0 // indirect
 	golang.org/x/text v0.43.0 // indirect
 	google.golang.org/genproto/googleapis/rpc v0.0.0-20260803160001-6ac0973c030d // indirect

@@ -5,6 +5,7 @@
 //	Same, while the first runs  Aborted; see once.Wait
 //	Same, after the first       its response, with the header idempotent-replayed
 //	Same, after an error        the handler runs again
+//	Same, after an interruption DataLoss; see once.RetryInterrupted
 //	First response not kept     AlreadyExists
 //	Same key, other request     InvalidArgument
 //	Bad key                     InvalidArgument
@@ -26,6 +27,7 @@ import (
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/anypb"
 
+	"github.com/baton/baton/internal/holds"
 	"github.com/baton/baton/once"
 )
 
@@ -34,16 +36,32 @@ const (
 	maxKey    = 255
 )
 
-var errNotKept = status.Error(codes.AlreadyExists, "this call was already processed, but its response was not kept")
+var (
+	errNotKept     = status.Error(codes.AlreadyExists, "this call was already processed, but its response was not kept")
+	errInterrupted = status.Error(codes.DataLoss, "a copy of this call was interrupted, and may have been processed; find out whether it was before you send a new one")
+)
+
+// A failure is a handler's error, which the calls that have waited for it get too.
+type failure struct{ error }
+
+func (f failure) Unwrap() error { return f.error }
+
+// answer gives a code to an error that has none and says "I do not know".
+func (f failure) answer() error {
+	if _, coded := status.FromError(f.error); !coded && errors.Is(f.error, once.ErrInterrupted) {
+		return errInterrupted
+	}
+	return f.error
+}
 
 // UnaryServerInterceptor guards the calls that have a key, and lets others pass.
 // Two calls are the same if they have the same caller, method and key. caller says
 // who made a call, so that nobody gets another's response; put the interceptor
 // after authentication.
 //
-// The context of a guarded call keeps its values, but not its deadline. It ends if
-// the call's lock is lost. Headers and trailers are not replayed. Failures of the
-// store are logged to [slog.Default].
+// The context of a guarded call keeps its values, and does not end at its deadline,
+// though a wait for a lock does. It ends if the call's lock is lost. Headers and
+// trailers are not replayed. Failures of the store are logged to [slog.Default].
 func UnaryServerInterceptor(guard *once.Guard, caller func(context.Context) string) grpc.UnaryServerInterceptor {
 	return func(ctx context.Context, request any, info *grpc.UnaryServerInfo, handler grpc.UnaryHandler) (response any, err error) {
 		keys := metadata.ValueFromIncomingContext(ctx, keyHeader)
@@ -59,24 +77,28 @@ func UnaryServerInterceptor(guard *once.Guard, caller func(context.Context) stri
 			return nil, status.Errorf(codes.Internal, "the request cannot be compared with others: %v", err)
 		}
 
+		detached, lift := holds.Detach(ctx)
+		defer lift()
 		ran := false
-		var failed error
-		stored, _, err := guard.Do(context.WithoutCancel(ctx), key, payload, func(ctx context.Context) ([]byte, error) {
+		stored, _, err := guard.Do(detached, key, payload, func(ctx context.Context) ([]byte, error) {
 			ran = true
+			var failed error
 			if response, failed = handler(ctx, request); failed != nil {
-				return nil, failed
+				return nil, failure{failed}
 			}
 			// The work is done, so a response that cannot be stored leaves an
 			// empty result and not an error.
 			value, _ := marshal(response)
 			return value, nil
 		})
-		switch {
-		case ran && failed == nil && err != nil:
-			warn(ctx, info, err)
-			return response, nil
+		switch f, failed := errors.AsType[failure](err); {
+		case failed:
+			return response, f.answer()
 		case ran:
-			return response, failed
+			if err != nil {
+				warn(ctx, info, err)
+			}
+			return response, nil
 		case err != nil:
 			return nil, refusal(ctx, info, err)
 		}
@@ -126,6 +148,8 @@ func refusal(ctx context.Context, info *grpc.UnaryServerInfo, err error) error {
 		return status.Error(codes.Aborted, "the same call is still being processed; send it again shortly to get its response")
 	case errors.Is(err, once.ErrMismatch):
 		return status.Errorf(codes.InvalidArgument, "this %s was used for another request", keyHeader)
+	case errors.Is(err, once.ErrInterrupted):
+		return errInterrupted
 	case errors.Is(err, once.ErrNotKept):
 		return errNotKept
 	}

@@ -2,11 +2,14 @@ package grpcbaton_test
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"net"
 	"strings"
 	"sync/atomic"
 	"testing"
+	"testing/synctest"
+	"time"
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
@@ -151,4 +154,80 @@ func TestHandlerOutlivesItsClient(t *testing.T) {
 	if got != "run 1, replayed" {
 		t.Errorf("got %s", got)
 	}
+}
+
+// intercepted returns a function that calls a guarded handler with one key, and no network.
+func intercepted(t *testing.T, handle func(context.Context, *baton.Locker) error, opts ...once.Option) func(context.Context) codes.Code {
+	locker, err := baton.New(memstore.New())
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() { _ = locker.Close() })
+	guard, err := once.New(locker, opts...)
+	if err != nil {
+		t.Fatal(err)
+	}
+	intercept := grpcbaton.UnaryServerInterceptor(guard, userID)
+	return func(ctx context.Context) codes.Code {
+		ctx = metadata.NewIncomingContext(ctx, metadata.Pairs("x-user", "ann", "idempotency-key", "k"))
+		_, err := intercept(ctx, &testpb.Empty{}, &grpc.UnaryServerInfo{}, func(ctx context.Context, _ any) (any, error) {
+			return &testpb.Empty{}, handle(ctx, locker)
+		})
+		return status.Code(err)
+	}
+}
+
+func TestInterruptedCallGetsDataLoss(t *testing.T) {
+	for want, opt := range map[codes.Code]once.Option{codes.DataLoss: nil, codes.OK: once.RetryInterrupted()} {
+		runs := 0
+		call := intercepted(t, func(ctx context.Context, _ *baton.Locker) error {
+			if runs++; once.Interrupted(ctx) {
+				return nil
+			}
+			return fmt.Errorf("the bank did not answer: %w", once.ErrInterrupted)
+		}, opt)
+		if first, retry := call(t.Context()), call(t.Context()); first != codes.DataLoss || retry != want || (runs == 1) != (opt == nil) {
+			t.Errorf("got %v and then %v in %d runs, want %v", first, retry, runs, want)
+		}
+	}
+}
+
+func TestCallsThatShareAWaitGetTheHandlersOwnError(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		call := intercepted(t, func(context.Context, *baton.Locker) error {
+			time.Sleep(time.Second)
+			return status.Error(codes.NotFound, "no such item")
+		}, once.Wait(time.Minute))
+		answers := make(chan codes.Code, 4)
+		for range cap(answers) {
+			go func() { answers <- call(t.Context()) }()
+			synctest.Wait()
+		}
+		for range cap(answers) {
+			if got := <-answers; got != codes.NotFound {
+				t.Errorf("got %v", got)
+			}
+		}
+	})
+}
+
+func TestWaitForALockEndsAtTheCallsDeadline(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		began := time.Now()
+		call := intercepted(t, func(ctx context.Context, locker *baton.Locker) error {
+			return locker.Do(ctx, "stock", func(ctx context.Context) error {
+				_, err := locker.Lock(baton.Disown(ctx), "stock", baton.Wait(time.Hour))
+				if !errors.Is(err, baton.ErrBusy) || time.Since(began) != time.Second {
+					t.Errorf("got %v after %v", err, time.Since(began))
+				}
+				time.Sleep(time.Minute)
+				return ctx.Err()
+			})
+		})
+		ctx, cancel := context.WithTimeout(t.Context(), time.Second)
+		defer cancel()
+		if got := call(ctx); got != codes.OK {
+			t.Errorf("the work that had begun ended with %v", got)
+		}
+	})
 }

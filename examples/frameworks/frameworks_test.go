@@ -81,7 +81,7 @@ func TestRobfigCronRunsEachTickOnceAndAnotherHostTakesAFailure(t *testing.T) {
 			return nil, nil
 		}
 		for range 3 {
-			guard, err := once.New(newLocker(t, store), once.Wait(time.Minute))
+			guard, err := once.New(newLocker(t, store), once.Wait(time.Minute), once.RetryInterrupted()) // a report is safe to repeat
 			must(t, err)
 			c := cron.New(cron.WithLocation(time.UTC))
 			must(t, scheduleReport(t.Context(), c, guard, report, func(error) { failures.Add(1) }))
