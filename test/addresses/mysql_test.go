@@ -57,6 +57,8 @@ func TestMySQL(t *testing.T) {
 			"b:/x@y?z=%@tcp({addr})/baton?charset=utf8mb4,utf8",
 			"baton:secret@unix({socket})/baton",
 			"mysql+pymysql://baton:secret@{addr}/baton?charset=utf8mb4",
+			"DSN=baton:secret@tcp({addr})/baton",
+			`DATABASE_URL="mysql://baton:secret@{addr}/baton?max_idle_connection_lifetime=0&x-migrations-table=versions"`,
 			"mysql2://baton:secret@{addr}/baton?pool=5&reconnect=true",
 			"jdbc:mysql://{addr}/baton?user=a&password=ab^cd^&serverTimezone=UTC&useUnicode=true",
 			"jdbc:mysql://{addr}/baton?user=a&password=ab^cd^&verifyServerCertificate=false",

@@ -77,7 +77,7 @@ var withUsers = map[string]func(t *testing.T, all []login) (forms []string){
 	"redis": func(t *testing.T, all []login) []string {
 		server, _ := identities(t)
 		s, tlsAddr, socket := secureRedis(t, server)
-		sentinel, cluster, redlock := sentinelOf(t, s.Addrs[0]), redisserver.OneNodeCluster(t), redisserver.Redlock(t)
+		sentinel, cluster, redlock := sentinelOf(t, s.Addrs[0]), redisserver.OneNodeCluster(t), redisserver.Redlock(t, redisserver.Durable...)
 		addRedisUsers(t, all, append(redlock.Nodes, s.Nodes[0], sentinel, cluster.Nodes[0])...)
 		return []string{
 			"redis://{user}:{password}@" + s.Addrs[0] + "/0",
@@ -86,7 +86,7 @@ var withUsers = map[string]func(t *testing.T, all []login) (forms []string){
 			"redis+unix://{user}:{password}@" + socket,
 			"redis+sentinel://{user}:{password}@" + sentinel.Addr + "/m",
 			"redis+sentinel://" + sentinel.Addr + "/m?sentinel_username={user}&sentinel_password={password}",
-			"redis+cluster://{user}:{password}@" + cluster.Addrs[0],
+			"redis+cluster://{user}:{password}@" + cluster.Addrs[0] + "?restart_grace=0",
 			"redlock://{user}:{password}@" + strings.Join(redlock.Addrs, ","),
 		}
 	},
@@ -149,6 +149,7 @@ func TestAnyPasswordConnectsAndIsNeverShown(t *testing.T) {
 			t.Parallel()
 			all := logins(*count)
 			for _, form := range start(t, all) {
+				expectLogin(t, all[0].in(`export STORE="`+form+`"`, percentEncode))
 				for _, l := range all {
 					expectLogin(t, l.in(form, percentEncode))
 					wrong := login{l.user, l.password + "x"}.in(form, percentEncode)
@@ -187,6 +188,8 @@ func TestNoBadAddressShowsItsPassword(t *testing.T) {
 	down := testserver.Addr(t)
 	forms := []string{
 		"{user}:{password}@tcp(" + down + ")/db?poll=never",
+		`DATABASE_URL="postgres://{user}:{password}@` + down + `/db?tls=perhaps"`,
+		`"redis://{user}:{password}@` + down + "/0?tls=perhaps",
 		"k8s://shop?server=https://{user}:{password}@" + down,
 		"s3://locks?endpoint=https://{user}:{password}@" + down,
 	}

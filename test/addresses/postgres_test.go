@@ -30,7 +30,8 @@ func TestPostgres(t *testing.T) {
 	t.Parallel()
 	server, other := identities(t)
 	s, socketDir := securePostgres(t, server, other)
-	execute(t, s, "CREATE ROLE a SUPERUSER LOGIN PASSWORD 'ab^cd^'", `CREATE ROLE b SUPERUSER LOGIN PASSWORD 'x #[y]?''z'`)
+	execute(t, s, "CREATE ROLE a SUPERUSER LOGIN PASSWORD 'ab^cd^'", `CREATE ROLE b SUPERUSER LOGIN PASSWORD 'x #[y]?''z'`,
+		`CREATE ROLE "c+d" SUPERUSER LOGIN PASSWORD 'a+b'`, "CREATE ROLE e SUPERUSER LOGIN PASSWORD 'a b'")
 	passfile := filepath.Join(t.TempDir(), "pgpass")
 	if err := os.WriteFile(passfile, []byte("*:*:*:a:ab^cd^\n"), 0o600); err != nil {
 		t.Fatal(err)
@@ -45,6 +46,7 @@ func TestPostgres(t *testing.T) {
 			"postgres://a:ab^cd^@{down},{addr}/postgres?target_session_attrs=read-write",
 			"postgres://a:ab^cd^@[::ffff:127.0.0.1]:{port},[::ffff:127.0.0.1]:{port}/postgres",
 			"postgres://?host=127.0.0.1&port={port}&user=a&password=ab^cd^&dbname=postgres",
+			"postgres://{addr}/postgres?user=c+d&password=a+b",
 			"postgres://a:ab^cd^@/postgres?host={socket}&port={port}",
 			"postgres://a@{addr}/postgres?passfile={passfile}",
 			url + "?keepalives=1&keepalives_idle=30&keepalives_interval=5&keepalives_count=3&tcp_user_timeout=9000",
@@ -70,6 +72,14 @@ func TestPostgres(t *testing.T) {
 			"postgis://a:ab^cd^@{addr}/postgres?pool=5&encoding=unicode",
 			url + "?pgbouncer=true&connection_limit=1&schema=public",
 			url + "?sslmode=no-verify",
+			url + "?workaround=supabase-pooler.vercel&supa=base-pooler.x&pool_mode=transaction",
+			url + "?connection_limit=10&connect_timeout=0&max_idle_connection_lifetime=0&pool_timeout=0&single_use_connections=true",
+			url + "?sslmode=require&uselibpqcompat=true&channel_binding=require",
+			url + "?max_conns=20&max_idle_conns=4&x-migrations-table=versions&binary_parameters=yes",
+			url + "?options=-c+statement_timeout%3D9s",
+			"psql '" + url + "?sslmode=require'",
+			`DSN="` + keywords + `"`,
+			"spring.datasource.url=jdbc:postgresql://{addr}/postgres?user=e&password=a+b",
 			"jdbc:postgresql://{addr}/postgres?user=a&password=ab^cd^&currentSchema=public&ApplicationName=shop&ssl=true&sslrootcert={ca}",
 			keywords + " sslmode=disable TimeZone=UTC poll=50ms",
 		} {

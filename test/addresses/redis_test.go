@@ -14,6 +14,7 @@ import (
 // secureRedis also serves TLS at an address of its own, and a socket.
 func secureRedis(t *testing.T, server testserver.Identity, args ...string) (s *testserver.Store, tlsAddr, socket string) {
 	tlsAddr, socket = testserver.Addr(t), filepath.Join(testserver.Dir(t), "redis.sock")
+	args = append(args, redisserver.Durable...) // so that it grants at once, whatever the address
 	return redisserver.Start(t, append(args, "--unixsocket", socket, "--tls-port", testserver.Port(tlsAddr),
 		"--tls-cert-file", server.Cert, "--tls-key-file", server.Key, "--tls-auth-clients", "no")...), tlsAddr, socket
 }
@@ -56,6 +57,7 @@ func TestRedis(t *testing.T) {
 	t.Run("WhatFrameworksHandOut", func(t *testing.T) {
 		for _, address := range []string{
 			"redis://:k/e+y=@{addr}/3?socket_timeout=5&health_check_interval=30&protocol=3",
+			"REDIS_URL='" + usual + "'",
 			"valkey://{addr}?db=3&username=a&password=ab^cd^",
 			"rediss://a:ab^cd^@{tls}/3?ssl_cert_reqs=none",
 			"rediss://a:ab^cd^@{tls}/3?ssl_cert_reqs=CERT_REQUIRED&ssl_ca_certs={ca}",
@@ -87,7 +89,7 @@ func TestRedis(t *testing.T) {
 // A lone name is a password to redis-cli. A server that has none takes it all the same.
 func TestRedisWithoutAPasswordTakesALoneName(t *testing.T) {
 	t.Parallel()
-	s := redisserver.Start(t)
+	s := redisserver.Start(t, redisserver.Durable...)
 	expectSame(t, "redis://app@"+s.Addrs[0], s.URL())
 }
 
@@ -99,7 +101,7 @@ func TestSentinelsOnIPv6(t *testing.T) {
 	} else { // a container without IPv6 still reads the same brackets
 		host, bind = "::ffff:127.0.0.1", nil
 	}
-	s := redisserver.Start(t)
+	s := redisserver.Start(t, redisserver.Durable...)
 	var sentinels []string
 	for range 2 {
 		sentinels = append(sentinels, net.JoinHostPort(host, testserver.Port(sentinelOf(t, s.Addrs[0], bind...).Addr)))

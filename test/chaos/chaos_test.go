@@ -3,7 +3,11 @@ package chaos
 import (
 	"flag"
 	"fmt"
+	"log"
 	"os"
+	"runtime"
+	"slices"
+	"strings"
 	"sync"
 	"testing"
 	"time"
@@ -16,14 +20,21 @@ var (
 	seedFlag     = flag.Uint64("seed", 1, "chooses the faults and the workers' calls")
 	durationFlag = flag.Duration("duration", 0, "makes it a full run, with at least this time of faults or of steady load")
 	faultsFlag   = flag.Int("faults", 8, "the least number of faults for each store")
+	onlyFlag     = flag.String("only", "", "leaves out the faults of the store, and the hazards, whose names lack this text")
 )
 
-// TestMain lets the test binary stand in for a worker.
+// TestMain lets the test binary stand in for a worker or a clerk.
 func TestMain(m *testing.M) {
+	if job := os.Getenv(clerkEnv); job != "" {
+		log.Fatal(serveOnce(job))
+	}
 	if os.Getenv(worker.JobEnv) != "" {
 		worker.Main(bugs)
 		return
 	}
+	// Every link runs through this process. On busy cores it gets its share by the
+	// thread, and with as few threads as cores all workers would time out together.
+	runtime.GOMAXPROCS(max(runtime.NumCPU(), 16))
 	var err error
 	if buildDir, err = os.MkdirTemp("", "baton-chaos-build-"); err != nil {
 		panic(err)
@@ -47,42 +58,33 @@ func TestChaos(t *testing.T) {
 	defer building.Wait()
 	building.Go(func() { _, _ = releasedWorker() }) // the runs that need it report an error
 	var results results
-	faults := func(t *testing.T, s setup, d deployment) {
-		if !s.unsafe {
-			t.Run("faults", func(t *testing.T) { survive(t, d, &results) })
-		}
+	atOnce := 8
+	if full() {
+		atOnce = 10 // more would leave a short lease no time on two cores, while servers restart
 	}
+	failed := eachDeployment(t, atOnce, func(s setup) bool { return full() || !s.costly }, func(t *testing.T, d deployment) {
+		d.serverFaults = slices.DeleteFunc(d.serverFaults, func(f serverFault) bool { return !strings.Contains(f.name, *onlyFlag) })
+		if !t.Run("faults", func(t *testing.T) { survive(t, d, &results) }) {
+			return // its servers may be in any state
+		}
+		for _, z := range d.hazards {
+			if strings.Contains(z.name, *onlyFlag) && (full() || z.query != "" && z.warning != "") {
+				t.Run("expected failure: "+z.name, func(t *testing.T) { results.addHazard(d.name, z, provoke(t, d, z)) })
+			}
+		}
+	})
 	if !full() {
-		eachDeployment(t, 8, func(s setup) bool { return !s.costly }, func(t *testing.T, s setup, d deployment) {
-			faults(t, s, d)
-			expectFailures(t, d, &results, func(z hazard) bool { return z.warning != "" && z.caveat == "" })
-		})
 		return
 	}
-	// Few run at once. Servers that keep restarting would leave a short lease no time
-	// on the cores, and a hazard must strike before the holder's lease is over.
-	t.Run("safe", func(t *testing.T) { eachDeployment(t, 6, func(s setup) bool { return !s.unsafe }, faults) })
-	t.Run("unsafe", func(t *testing.T) {
-		eachDeployment(t, 5, func(setup) bool { return true }, func(t *testing.T, _ setup, d deployment) {
-			// Removals come first, since a Redis that has failed over is warier of missing data.
-			expectFailures(t, d, &results, func(z hazard) bool { return z.warning == "" })
-			expectFailures(t, d, &results, func(z hazard) bool { return z.warning != "" })
-		})
-	})
 	fmt.Print(&results)
-}
-
-func expectFailures(t *testing.T, d deployment, results *results, which func(hazard) bool) {
-	for _, z := range d.hazards {
-		if which(z) {
-			t.Run("expected failure: "+z.name, func(t *testing.T) { results.addHazard(d.name, z, provoke(t, d, z)) })
-		}
+	if len(failed) > 0 {
+		fmt.Printf("To repeat what failed: make chaos STORE=%s SEED=%d FAULTS=%d DURATION=%v\n\n", strings.Join(failed, ","), *seedFlag, *faultsFlag, *durationFlag)
 	}
 }
 
 // survive runs the faults under which a deployment must keep every promise.
 func survive(t *testing.T, d deployment, results *results) {
-	r := startRun(t, d, worker.Job{Names: 4, Rest: 400 * time.Millisecond})
+	r := startRun(t, d, worker.Job{Names: 4, Rest: time.Second}) // many set-ups share the cores
 	var undrained []violation
 	defer func() { // also when a server does not come back
 		h, found := r.judge()
@@ -95,9 +97,20 @@ func survive(t *testing.T, d deployment, results *results) {
 		r.fail(found)
 	}()
 	end := now() + duration(8*time.Second)
-	r.injectUntil(func() bool {
-		faults, kinds := r.faultsOver()
-		return now() > end && faults >= *faultsFlag && (!full() || kinds == len(d.hostFaults)+len(d.serverFaults))
-	})
+	r.injectUntil(func() bool { return now() > end && d.enough(r.faultsOver()) })
+	if r.stuck.Load() {
+		t.Error("the run was given up, since the store did not serve again")
+		return
+	}
 	undrained = r.drain()
+}
+
+// enough reports whether these counts of faults end a run. In a full one, each kind must
+// also have happened, and once more for every 300 faults that were asked for.
+func (d deployment) enough(over map[string]int) bool {
+	total, rarest := 0, *faultsFlag
+	for _, n := range over {
+		total, rarest = total+n, min(rarest, n)
+	}
+	return total >= *faultsFlag && (!full() || len(over) == len(d.hostFaults)+len(d.serverFaults) && rarest > *faultsFlag/300)
 }

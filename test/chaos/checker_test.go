@@ -18,6 +18,7 @@ const (
 	exclusion    rule = "exclusion"
 	risingTokens rule = "rising tokens"
 	fairness     rule = "fairness"
+	gathering    rule = "gathering"
 	fencing      rule = "fencing"
 	lossReported rule = "loss reported"
 	recovery     rule = "recovery"
@@ -56,6 +57,11 @@ func (h history) violations(p promises) (found []violation) {
 		if p.fair {
 			found = append(found, overtakers(holds)...)
 		}
+	}
+	// A few may be late because their thread was not given a core.
+	if h.Gathered >= 20 && h.GatheredLate > h.Gathered/4 {
+		found = append(found, violation{Rule: gathering, Detail: fmt.Sprintf("%d of %d waiters that gathered had not joined their queue after %v",
+			h.GatheredLate, h.Gathered, worker.GatherLimit)})
 	}
 	for name, increments := range groupBy(h.Increments, func(i increment) string { return i.Name }) {
 		found = append(found, registerViolations(name, increments)...)

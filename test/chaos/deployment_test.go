@@ -3,6 +3,7 @@ package chaos
 import (
 	"slices"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -16,6 +17,7 @@ import (
 	"github.com/baton/baton/internal/testing/sqliteserver"
 	"github.com/baton/baton/internal/testing/testserver"
 	"github.com/baton/baton/internal/testing/zkserver"
+	"github.com/baton/baton/test/chaos/worker"
 	"github.com/baton/baton/test/link"
 )
 
@@ -23,13 +25,13 @@ import (
 type deployment struct {
 	*testserver.Store
 	name string
+	// query has URL parameters to add for a hazard.
+	query string
 
 	// leases has one for each worker of today's code, and the longest last.
 	leases []time.Duration
-	// released adds a worker from the released commit. releasedUnsafe names the
-	// faults under which that is known to be unsafe.
-	released       bool
-	releasedUnsafe []string
+	// released adds a worker from the released commit.
+	released bool
 	// probes is how many names it takes to reach every shard, if there are several.
 	probes int
 	// connect makes a worker's link, if link.New will not do.
@@ -56,8 +58,6 @@ type setup struct {
 	start func(testing.TB) deployment
 	// soak marks one set-up for each client and protocol.
 	soak bool
-	// unsafe marks a variant that is there only for its hazards.
-	unsafe bool
 	// costly marks one that only full runs have, unless it is asked for.
 	costly bool
 }
@@ -65,32 +65,30 @@ type setup struct {
 // setups has the slowest first. URLs have no parameters of baton's unless stated.
 var setups = []setup{
 	{name: "redis-sentinel", start: sentinel, soak: true},
-	{name: "redis-sentinel-all", start: sentinelWithAll},
 	{name: "redis-cluster", start: cluster, soak: true},
+	{name: "redis-endpoint", start: endpoint},
+	{name: "redis-endpoint-replicas", start: endpointWithReplicas},
+	{name: "mysql-semisync", start: semiSynchronousMySQL},
+	{name: "mysql-async", start: asynchronousMySQL},
+	{name: "postgres-sync", start: synchronousPostgres},
+	{name: "postgres-async", start: asynchronousPostgres},
 	{name: "zookeeper", start: zooKeeper, soak: true},
 	{name: "etcd", start: etcd, soak: true},
-	{name: "mysql-semisync", start: semiSynchronousMySQL},
-	{name: "postgres-sync", start: synchronousPostgres},
-	{name: "redis-endpoint", start: endpoint},
-	{name: "redis-endpoint-default", start: endpointByDefault, unsafe: true},
 	{name: "redis-cache", start: cache},
-	{name: "redis-volatile", start: volatile},
+	{name: "redis-lru", start: leastRecentlyUsed},
 	{name: "redis", start: durable, soak: true},
 	{name: "redis-plain", start: plainLayout},
 	{name: "redlock", start: redlock, soak: true},
-	{name: "mysql", start: func(t testing.TB) deployment { return deploy(mysqlserver.Start(t)) }, soak: true},
-	{name: "postgres", start: func(t testing.TB) deployment { return deploy(pgserver.Start(t)) }, soak: true},
+	{name: "mysql", start: func(t testing.TB) deployment { return oneSQLServer(mysqlserver.Start(t)) }, soak: true},
+	{name: "postgres", start: func(t testing.TB) deployment { return oneSQLServer(pgserver.Start(t)) }, soak: true},
 	{name: "sqlite", start: func(t testing.TB) deployment { return deploy(sqliteserver.Start(t)) }, soak: true},
-	{name: "kubernetes", start: func(t testing.TB) deployment { return unreleased(kubeserver.Start(t)) }, costly: true},
-	{name: "s3", start: func(t testing.TB) deployment { return unreleased(s3server.Start(t)) }, costly: true},
-	{name: "mysql-async", start: asynchronousMySQL, unsafe: true},
-	{name: "postgres-async", start: asynchronousPostgres, unsafe: true},
-	{name: "redis-sentinel-unguarded", start: unguardedSentinel, unsafe: true},
+	{name: "kubernetes", start: func(t testing.TB) deployment { return deploy(kubeserver.Start(t)) }, costly: true},
+	{name: "s3", start: func(t testing.TB) deployment { return deploy(s3server.Start(t)) }, costly: true},
 }
 
 // eachDeployment runs a subtest for each that the flag -store names, or for each
-// that suits, so many at once.
-func eachDeployment(t *testing.T, atOnce int, suits func(setup) bool, test func(*testing.T, setup, deployment)) {
+// that suits, so many at once. It returns the names of those that failed.
+func eachDeployment(t *testing.T, atOnce int, suits func(setup) bool, test func(*testing.T, deployment)) (failed []string) {
 	var known, chosen []string
 	for _, s := range setups {
 		if known = append(known, s.name); suits(s) {
@@ -98,10 +96,11 @@ func eachDeployment(t *testing.T, atOnce int, suits func(setup) bool, test func(
 		}
 	}
 	if *storeFlag != "all" {
-		chosen = strings.Split(strings.ToLower(strings.ReplaceAll(*storeFlag, " ", "")), ",")
+		chosen = namedStores()
 	}
 	var running errgroup.Group
 	running.SetLimit(atOnce)
+	var mu sync.Mutex
 	for _, name := range chosen {
 		i := slices.Index(known, name)
 		if i < 0 {
@@ -109,25 +108,43 @@ func eachDeployment(t *testing.T, atOnce int, suits func(setup) bool, test func(
 			continue
 		}
 		running.Go(func() error {
-			t.Run(name, func(t *testing.T) {
+			if !t.Run(name, func(t *testing.T) {
 				d := setups[i].start(t)
 				d.name = name
-				test(t, setups[i], d)
-			})
+				test(t, d)
+			}) {
+				mu.Lock()
+				defer mu.Unlock()
+				failed = append(failed, name)
+			}
 			return nil
 		})
 	}
 	_ = running.Wait()
+	return failed
+}
+
+func namedStores() []string {
+	return strings.Split(strings.ToLower(strings.ReplaceAll(*storeFlag, " ", "")), ",")
+}
+
+// longLease is the longest of the workers' leases. A short run cannot wait minutes
+// for a claim that is left behind where nobody can break it.
+func longLease() time.Duration {
+	if full() {
+		return 2 * time.Minute
+	}
+	return 3 * worker.Wait
 }
 
 // deploy gives a store the faults that can happen to any with so many servers.
 func deploy(s *testserver.Store) deployment {
 	d := deployment{
-		Store: s, leases: []time.Duration{lease, lease, lease * 3 / 2, longLease}, released: true,
-		hostFaults: []hostFault{killWorker, pauseWorker}, hazards: []hazard{breakLocks},
+		Store: s, leases: []time.Duration{lease, lease * 3 / 2, worker.Wait, longLease()}, released: true,
+		hostFaults: []hostFault{killWorker, pauseWorker}, serverFaults: []serverFault{breakLocks}, hazards: []hazard{evictLocks},
 	}
 	if len(s.Nodes) > 0 {
-		d.hostFaults, d.serverFaults = append(d.hostFaults, linkFaults...), []serverFault{restartServer, pauseServer}
+		d.hostFaults, d.serverFaults = append(d.hostFaults, linkFaults...), append(d.serverFaults, restartServer, pauseServer)
 	}
 	if len(s.Nodes) > 1 {
 		d.hostFaults, d.serverFaults = append(d.hostFaults, dropOneNode), append(d.serverFaults, restartAll)
@@ -135,11 +152,11 @@ func deploy(s *testserver.Store) deployment {
 	return d
 }
 
-// addUnsafeForReleased adds faults under which the released commit is unsafe.
-func (d *deployment) addUnsafeForReleased(faults ...serverFault) {
-	for _, f := range faults {
-		d.serverFaults, d.releasedUnsafe = append(d.serverFaults, f), append(d.releasedUnsafe, f.name)
-	}
+// oneSQLServer waits after a restart, which it cannot tell from a restored snapshot.
+func oneSQLServer(s *testserver.Store) deployment {
+	d := deploy(s)
+	d.grace = worker.Wait
+	return d
 }
 
 func elected(t testing.TB, s *testserver.Store, leader func(testing.TB, *testserver.Store) *testserver.Process) deployment {
@@ -153,20 +170,13 @@ func zooKeeper(t testing.TB) deployment {
 	d, data := elected(t, zkserver.Ensemble(t), zkserver.Leader), []string{"version-2"}
 	d.serverFaults = append(d.serverFaults, serverFault{name: "restart one server without its data", class: serverClass,
 		inject: func(r *run, d draw) { r.restartEmpty(data, d.pick(r.Nodes)) }})
-	d.hazards = append(d.hazards, dataLoss("", data))
+	d.hazards = append(d.hazards, dataLoss(data...))
 	return d
 }
 
 func etcd(t testing.TB) deployment {
 	d := elected(t, etcdserver.Cluster(t), etcdserver.Leader)
-	d.hazards = append(d.hazards, dataLoss("", []string{"data"}))
-	return d
-}
-
-// unreleased is for a store that the released commit does not have.
-func unreleased(s *testserver.Store) deployment {
-	d := deploy(s)
-	d.released = false
+	d.hazards = append(d.hazards, dataLoss("data"))
 	return d
 }
 

@@ -1,12 +1,18 @@
 package chaos
 
 import (
+	"context"
+	"errors"
 	"os"
 	"path/filepath"
 	"syscall"
 	"time"
 
+	"golang.org/x/sync/errgroup"
+
+	"github.com/baton/baton"
 	"github.com/baton/baton/internal/testing/testserver"
+	"github.com/baton/baton/test/chaos/worker"
 )
 
 // A class is a column of the table of results.
@@ -21,17 +27,18 @@ const (
 
 // A hostFault harms one worker or its link, and returns when that is over.
 type hostFault struct {
-	name   string
-	class  class
-	inject func(*host, draw) error
+	name    string
+	class   class
+	cutsOff bool // the worker may not hear from the store
+	inject  func(*host, draw) error
 }
 
-var killWorker = hostFault{"kill worker", workerClass, func(h *host, _ draw) error {
+var killWorker = hostFault{"kill worker", workerClass, false, func(h *host, _ draw) error {
 	h.kill()
 	return h.start()
 }}
 
-var pauseWorker = hostFault{"pause worker", workerClass, func(h *host, d draw) error {
+var pauseWorker = hostFault{"pause worker", workerClass, true, func(h *host, d draw) error {
 	h.signal(syscall.SIGSTOP)
 	time.Sleep(d.length)
 	h.signal(syscall.SIGCONT)
@@ -42,7 +49,10 @@ var linkFaults = []hostFault{
 	onLink("drop", func(h *host, _ draw) { h.link.Drop() }),
 	onLink("drop requests", func(h *host, _ draw) { h.link.DropRequests() }),
 	onLink("drop replies", func(h *host, _ draw) { h.link.DropReplies() }),
-	onLink("delay", func(h *host, d draw) { h.link.Delay(d.length/4, d.length/8) }),
+	{"delay", linkClass, false, func(h *host, d draw) error {
+		h.link.Delay(d.length/4, d.length/8)
+		return heal(h, d)
+	}},
 	onLink("reset", func(h *host, _ draw) { h.link.Refuse() }),
 	onLink("lose replies", func(h *host, d draw) {
 		h.link.DropReplies()
@@ -60,22 +70,54 @@ var linkFaults = []hostFault{
 var dropOneNode = onLink("drop one node", func(h *host, d draw) { h.link.To(d.pick(h.run.Nodes).Addr).Drop() })
 
 func onLink(name string, harm func(*host, draw)) hostFault {
-	return hostFault{name, linkClass, func(h *host, d draw) error {
+	return hostFault{name, linkClass, true, func(h *host, d draw) error {
 		harm(h, d)
-		time.Sleep(d.length)
-		h.link.Heal()
-		return nil
+		return heal(h, d)
 	}}
+}
+
+func heal(h *host, d draw) error {
+	time.Sleep(d.length)
+	h.link.Heal()
+	return nil
 }
 
 // A serverFault harms the store. One is over before the next begins.
 type serverFault struct {
-	name   string
-	class  class
-	inject func(*run, draw)
-	// noNewcomers keeps workers from starting meanwhile, for a loss of data that
-	// only a client from before can notice. The other case is a hazard.
+	name     string
+	class    class
+	inject   func(*run, draw)
+	claims   fate
+	released role
+	// noNewcomers keeps the hosts' own faults from starting workers meanwhile.
 	noNewcomers bool
+}
+
+var breakLocks = serverFault{name: "break", class: serverClass, claims: broken, inject: func(r *run, d draw) {
+	r.holdOn(d)
+	for _, h := range r.hostsWhere(func(h *host) bool { return h.released }) {
+		h.linger(lease) // on ZooKeeper it cannot be told, so it must finish within the wait
+	}
+	r.breakAll()
+}}
+
+// breakAll breaks every name at once, and tries again after an outage.
+func (r *run) breakAll() {
+	operator := r.operator()
+	defer func() { _ = operator.Close() }()
+	ctx, cancel := context.WithTimeout(r.t.Context(), hangLimit)
+	defer cancel()
+	var breaks errgroup.Group
+	for i := range r.job.Names {
+		breaks.Go(func() error {
+			for {
+				if err := operator.Break(ctx, worker.LockName(i)); !errors.Is(err, baton.ErrUnavailable) || !sleep(ctx, takeHold) {
+					return err
+				}
+			}
+		})
+	}
+	check(r.t, breaks.Wait())
 }
 
 var restartServer = serverFault{name: "restart server", class: serverClass, inject: func(r *run, d draw) {
@@ -94,36 +136,14 @@ var restartAll = serverFault{name: "restart all servers", class: serverClass, in
 var leaderFaults = []serverFault{
 	{name: "kill leader", class: leaderClass, inject: func(r *run, d draw) {
 		leader := r.leader(d)
-		r.holdThrough(r.failover)
+		r.holdOn(d)
 		r.restart(r.failover, leader)
 	}},
 	{name: "pause leader", class: leaderClass, inject: func(r *run, d draw) {
 		leader := r.leader(d)
-		r.holdThrough(r.failover)
+		r.holdOn(d)
 		pause(r.failover, leader)
 	}},
-}
-
-// holdThrough has the worker with the longest lease take locks now, and keep them
-// through an outage of this length and a little more. That is when a store that
-// forgets them grants them again.
-func (r *run) holdThrough(outage time.Duration) {
-	r.longest().linger(outage + lease)
-	time.Sleep(takeHold)
-}
-
-func (r *run) longest() *host { return r.hosts[len(r.leases)-1] }
-
-// sides splits the hosts for a fault in which they reach different servers.
-func (r *run) sides(d draw) (moved, stragglers []*host) {
-	for i, h := range r.hosts {
-		if (i+d.node)%2 == 0 {
-			moved = append(moved, h)
-		} else {
-			stragglers = append(stragglers, h)
-		}
-	}
-	return moved, stragglers
 }
 
 func (r *run) leader(d draw) *testserver.Process {

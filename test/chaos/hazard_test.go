@@ -6,7 +6,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/baton/baton"
 	"github.com/baton/baton/driver"
 	"github.com/baton/baton/test/chaos/worker"
 )
@@ -15,97 +14,87 @@ import (
 // own, so that its violations can hide no others.
 type hazard struct {
 	serverFault
+	// query has the URL parameters that turn a guard off, if that is the hazard.
+	query string
 	// warning is part of the name of the check with which `baton doctor` must
-	// warn. It is empty for a person's deliberate removal of claims, which no
-	// set-up prevents. The holder must then be told of its loss.
+	// warn. It is empty for a removal of claims, which no set-up prevents. The
+	// holder must then be told of its loss.
 	warning string
-	// caveat is set where the cause is the client's own option, which doctor cannot
-	// see. That check then need not warn, but must state the limit in these words.
-	caveat string
+	// leases are the workers', if not two short ones and a long one.
+	leases []time.Duration
 }
 
-// hazardLease keeps a holder from noticing its loss, also on a slow machine.
-const hazardLease = 3 * longLease
+// unguarded is a fault of the ordinary schedule with its guard turned off. That it
+// then gives two holders also shows that the fault tests the guard.
+func unguarded(f serverFault, query, warning string) hazard {
+	f.name += ", with " + query
+	return hazard{serverFault: f, query: query, warning: warning}
+}
 
-// breakLocks takes claims away from holders that finish before their next renewal,
+// evictLocks takes claims away from holders that finish before their next renewal,
 // so that only the release can reveal the loss.
-var breakLocks = hazard{serverFault: serverFault{name: "break", class: serverClass, inject: func(r *run, _ draw) {
-	locker, err := baton.New(r.open(r.t))
-	check(r.t, err)
-	defer func() { _ = locker.Close() }()
-	for _, h := range r.hosts[1:] {
-		h.linger(lease)
-	}
-	time.Sleep(2 * takeHold)
-	for i := range r.job.Names {
-		check(r.t, locker.Break(r.t.Context(), worker.LockName(i)))
-	}
-	time.Sleep(lease)
-}}}
+var evictLocks = hazard{
+	leases: slices.Repeat([]time.Duration{worker.Wait}, 3),
+	serverFault: serverFault{name: "break --force", class: serverClass, claims: broken, inject: func(r *run, _ draw) {
+		operator := r.operator()
+		defer func() { _ = operator.Close() }()
+		for _, h := range r.hosts[1:] {
+			h.linger(lease)
+		}
+		time.Sleep(2 * takeHold)
+		for i := range r.job.Names {
+			_, err := operator.Evict(r.t.Context(), worker.LockName(i), 0)
+			check(r.t, err)
+		}
+		time.Sleep(lease)
+	}}}
 
-var flush = beforeNewcomers("FLUSHALL", "", func(r *run) {
-	for _, primary := range r.leaders() {
-		r.command(primary, "FLUSHALL")
-	}
-})
+// breakCutOff is the two faults at once that the ordinary schedule keeps apart.
+var breakCutOff = hazard{serverFault: serverFault{
+	name: "break a holder with a long lease that is cut off", class: serverClass, claims: broken, inject: func(r *run, d draw) {
+		r.holdOn(d)
+		defer r.longest().cutOff()()
+		r.breakAll()
+		time.Sleep(lease)
+	}}}
 
-// dataLoss restarts every server without the files that match these patterns.
-func dataLoss(warning string, patterns []string) hazard {
-	return beforeNewcomers("all data is lost", warning, func(r *run) {
-		r.restartEmpty(patterns, r.Nodes...)
-		r.awaitWhole(r.t)
-	})
-}
+// flushDisconnected needs no long lease, since a flush shows only through a holder's
+// open connection.
+var flushDisconnected = hazard{leases: []time.Duration{lease, lease, worker.Wait}, serverFault: serverFault{
+	name: "FLUSHALL while the only holder has no connection", class: serverClass, claims: forgotten, inject: func(r *run, d draw) {
+		r.holdOn(d)
+		defer r.longest().link.Heal()
+		r.amidNewcomers(d, func() {
+			r.longest().link.Refuse()
+			r.flushAll()
+		})
+		time.Sleep(lease)
+	}}}
 
-// beforeNewcomers has the store forget its claims, and new processes ask before
-// the holder can tell it so.
-func beforeNewcomers(event, warning string, forget func(*run)) hazard {
-	return hazard{warning: warning, serverFault: serverFault{
-		name: event + ", and a new process asks", class: serverClass, inject: func(r *run, _ draw) {
-			defer r.holdOn()()
-			others := r.hosts[:len(r.hosts)-1]
-			for _, h := range others {
-				h.kill()
-			}
-			r.longest().link.Drop()
-			forget(r)
-			for _, h := range others {
-				check(r.t, h.start())
-			}
+// dataLoss restarts every server without the files that match these patterns. The
+// holder is kept away for a moment, so that a new process is sure to ask first.
+func dataLoss(patterns ...string) hazard {
+	return hazard{serverFault: serverFault{
+		name: "all data is deleted", class: serverClass, claims: forgotten, inject: func(r *run, d draw) {
+			r.holdOn(d)
+			defer r.longest().cutOff()()
+			r.amidNewcomers(d, func() {
+				r.restartEmpty(patterns, r.Nodes...)
+				r.awaitWhole(r.t)
+			})
 			time.Sleep(lease)
-			r.longest().link.Heal()
-			if warning == "" {
-				time.Sleep(longLease) // the holder works on until it is told
-			}
 		}}}
 }
-
-// holdOn is holdThrough until release is called.
-func (r *run) holdOn() (release func()) {
-	r.holdThrough(hangLimit)
-	time.Sleep(takeHold)
-	return func() { r.longest().linger(0) }
-}
-
-// outlastGrace keeps the holder from learning of its loss before the grace is over.
-var outlastGrace = hazard{warning: "replicas", caveat: "leases of up to 10s", serverFault: serverFault{
-	name: "failover with a lease longer than failover_grace", class: leaderClass, inject: func(r *run, d draw) {
-		defer r.longest().linger(0)
-		defer r.longest().link.Heal()
-		r.promoteLagging(d, func() {
-			r.holdOn()
-			r.longest().link.Drop()
-		})
-		time.Sleep(failoverGrace + lease)
-	}}}
 
 // provoke repeats a hazard until it has given two holders, and returns how often
 // that took.
 func provoke(t *testing.T, d deployment, z hazard) (tries int) {
-	d.leases, d.released = []time.Duration{longLease, longLease, longLease}, false
+	d.query, d.leases, d.released = z.query, z.leases, false
+	if d.leases == nil {
+		d.leases = []time.Duration{lease, lease, 3 * worker.Wait}
+	}
 	if z.warning != "" {
 		z.expectWarning(t, d)
-		d.leases = []time.Duration{lease, lease, hazardLease}
 	}
 	d.hostFaults, d.serverFaults = nil, []serverFault{z.serverFault}
 	r := startRun(t, d, worker.Job{Names: 12, Rest: 200 * time.Millisecond})
@@ -121,16 +110,15 @@ func provoke(t *testing.T, d deployment, z hazard) (tries int) {
 		found = append(found, only(all, lossReported, contract)...)
 	}
 	r.fail(found)
-	tries, _ = r.faultsOver()
-	return tries
+	return r.faultsOver()[z.name]
 }
 
 // provokeUntil injects faults until a rule is broken, or gives up.
-func (r *run) provokeUntil(broken rule) (h history, found []violation) {
+func (r *run) provokeUntil(breach rule) (h history, found []violation) {
 	limit := now() + 2*hangLimit
 	r.injectUntil(func() bool {
 		h, found = r.judge()
-		found = only(found, broken)
+		found = only(found, breach)
 		return len(found) > 0 || now() > limit
 	})
 	return h, found
@@ -144,9 +132,7 @@ func (z hazard) expectWarning(t *testing.T, d deployment) {
 	store := d.open(t)
 	defer func() { _ = store.Close() }()
 	findings := store.(driver.Examiner).Examine(t.Context())
-	if !slices.ContainsFunc(findings, func(f driver.Finding) bool {
-		return strings.Contains(f.Check, z.warning) && (f.Verdict == driver.Risk || z.caveat != "" && strings.Contains(f.Detail, z.caveat))
-	}) {
+	if !slices.ContainsFunc(findings, func(f driver.Finding) bool { return strings.Contains(f.Check, z.warning) && f.Verdict == driver.Risk }) {
 		t.Errorf("a fault gives two holders here, but doctor sees no risk in %q: %+v", z.warning, findings)
 	}
 }

@@ -1,6 +1,7 @@
 package chaos
 
 import (
+	"maps"
 	"slices"
 	"sync"
 	"time"
@@ -38,6 +39,9 @@ type history struct {
 	Served     []moment
 	Surprises  []moment
 	End        time.Duration
+
+	// How many of the timed waiters gathered in their process, and how many of those for too long.
+	Gathered, GatheredLate int
 }
 
 // A recorder gathers the history of a run.
@@ -60,6 +64,10 @@ func (r *recorder) add(line worker.Report) {
 		h.Served = append(h.Served, *line.Served)
 	case line.Surprise != nil:
 		h.Surprises = append(h.Surprises, *line.Surprise)
+	case line.Gathered != nil:
+		if h.Gathered++; line.Gathered.Late {
+			h.GatheredLate++
+		}
 	}
 }
 
@@ -91,14 +99,11 @@ func (r *recorder) beginFault(kind string, c class, target string) (over func())
 	}
 }
 
-// faultsOver counts the faults that are over, and their kinds.
-func (r *recorder) faultsOver() (faults, kinds int) {
+// faultsOver counts the faults of each kind that are over.
+func (r *recorder) faultsOver() map[string]int {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	for _, n := range r.healed {
-		faults += n
-	}
-	return faults, len(r.healed)
+	return maps.Clone(r.healed)
 }
 
 func (r *recorder) servedSince(host string, since time.Duration) bool {
@@ -119,7 +124,7 @@ func (r *recorder) snapshot() history {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	h := r.history
-	h = history{slices.Clone(h.Holds), slices.Clone(h.Increments), slices.Clone(h.Faults), slices.Clone(h.Served), slices.Clone(h.Surprises), now()}
+	h = history{slices.Clone(h.Holds), slices.Clone(h.Increments), slices.Clone(h.Faults), slices.Clone(h.Served), slices.Clone(h.Surprises), now(), h.Gathered, h.GatheredLate}
 	for i, f := range h.Faults {
 		if f.To == 0 {
 			h.Faults[i].To = h.End

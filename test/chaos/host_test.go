@@ -6,8 +6,8 @@ import (
 	"io"
 	"os"
 	"os/exec"
-	"slices"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -26,6 +26,13 @@ type host struct {
 	lives    uint64
 	replies  chan worker.Report // Ready, Usage and Drained
 
+	// reserved says that a fault of the store has chosen how long its holds last.
+	reserved atomic.Bool
+	// A fault that cuts the host off holds connected, and one that kills it holds alive,
+	// until it is served again.
+	connected, alive sync.Mutex
+	// turn is held by whoever harms the host. It guards lives and the next three.
+	turn   sync.Mutex
 	cmd    *exec.Cmd
 	killed chan struct{}
 	exited chan struct{}
@@ -35,16 +42,19 @@ type host struct {
 }
 
 func (h *host) start() error {
+	if err := h.load(); err != nil {
+		return err
+	}
+	return h.begin()
+}
+
+// load starts a process that does not touch the store until begin.
+func (h *host) load() error {
 	h.lives++
 	j := h.run.job
-	j.Host, j.Worker, j.Lease, j.Store = h.name, fmt.Sprint(h.name, ".", h.lives), h.lease, h.run.URL()
+	j.Host, j.Worker, j.Lease, j.Store = h.name, fmt.Sprint(h.name, ".", h.lives), h.lease, h.storeURL()
 	j.Seed += h.lives<<32 + uint64(h.name[0])<<56
-	if h.link != nil {
-		j.Store = h.link.URL()
-	}
-	if h.released && len(h.run.releasedUnsafe) > 0 {
-		j.Registers = "" // its unsafe holds would get the writes of others refused
-	}
+	j.Turns = j.Turns || !h.released
 	text, err := json.Marshal(j)
 	if err != nil {
 		return err
@@ -75,8 +85,23 @@ func (h *host) start() error {
 	h.orders = orders
 	h.mu.Unlock()
 	go h.listen(reports)
-	if _, ok := h.await(); !ok {
-		return fmt.Errorf("worker %s did not open the store", j.Worker)
+	if _, ok := h.await(hangLimit); !ok {
+		return fmt.Errorf("worker %s did not start", j.Worker)
+	}
+	return nil
+}
+
+func (h *host) storeURL() string {
+	if h.link == nil {
+		return h.run.withQuery(h.run.URL())
+	}
+	return h.run.withQuery(h.link.URL())
+}
+
+func (h *host) begin() error {
+	h.send(worker.Order{Begin: true})
+	if _, ok := h.await(hangLimit); !ok {
+		return fmt.Errorf("worker %s.%d did not open the store", h.name, h.lives)
 	}
 	return nil
 }
@@ -113,18 +138,22 @@ func (h *host) listen(reports io.Reader) {
 	}
 }
 
-// heir picks the host to go on with a hold, whatever state it is in.
+// heir picks the host to go on with a hold, whatever state it is in. A long lease
+// stays with its host, the only one that is shielded and knows when it is abandoned.
 func (h *host) heir(held hold) *host {
-	others := slices.DeleteFunc(slices.Clone(h.run.hosts), func(o *host) bool { return o == h || o.released })
+	if h.lease > worker.Wait {
+		return h
+	}
+	others := h.run.hostsWhere(func(o *host) bool { return o != h })
 	return others[held.Token%int64(len(others))]
 }
 
-func (h *host) await() (worker.Report, bool) {
+func (h *host) await(limit time.Duration) (worker.Report, bool) {
 	select {
 	case line := <-h.replies:
 		return line, true
 	case <-h.exited:
-	case <-time.After(hangLimit):
+	case <-time.After(limit):
 	}
 	return worker.Report{}, false
 }

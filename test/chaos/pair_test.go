@@ -1,6 +1,7 @@
 package chaos
 
 import (
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -8,6 +9,7 @@ import (
 	"github.com/baton/baton/internal/testing/mysqlserver"
 	"github.com/baton/baton/internal/testing/pgserver"
 	"github.com/baton/baton/internal/testing/testserver"
+	"github.com/baton/baton/test/chaos/worker"
 	"github.com/baton/baton/test/link"
 )
 
@@ -28,15 +30,15 @@ func mysqlPair(p *testserver.Pair) pair {
 
 // floats reports whether a worker knows just one address, which is moved to the
 // primary in a failover.
-func (p pair) floats(h *host) bool { return p.urlOfBoth == nil || h.released || h.name == "B" }
+func (p pair) floats(h *host) bool { return p.urlOfBoth == nil || h.name == "B" }
 
 func synchronousPostgres(t testing.TB) deployment {
-	return postgresPair(pgserver.Synchronous(t)).deploy()
+	return postgresPair(pgserver.Synchronous(t)).deploySynchronous()
 }
 
 // semiSynchronousMySQL stops waiting for its replica after MariaDB's default time.
 func semiSynchronousMySQL(t testing.TB) deployment {
-	return mysqlPair(mysqlserver.SemiSynchronous(t, "--rpl-semi-sync-master-timeout=10000")).deploy()
+	return mysqlPair(mysqlserver.SemiSynchronous(t, "--rpl-semi-sync-master-timeout=10000")).deploySynchronous()
 }
 
 func asynchronousPostgres(t testing.TB) deployment {
@@ -47,21 +49,22 @@ func asynchronousMySQL(t testing.TB) deployment {
 	return mysqlPair(mysqlserver.Asynchronous(t)).deployAsynchronous()
 }
 
+func (p pair) deploySynchronous() deployment {
+	return p.deploy(p.killPrimary(), p.pausePrimary(), p.depose())
+}
+
 func (p pair) deployAsynchronous() deployment {
-	d := p.deploy()
-	d.hazards = []hazard{{serverFault: serverFault{name: "promote a standby that lags", class: leaderClass, inject: p.promoteLagging}, warning: "replication"}}
+	killed := p.promoteLagging("kill primary ahead of its standby", (*testserver.Process).Kill)
+	d := p.deploy(killed, p.promoteLagging("primary hangs ahead of its standby", (*testserver.Process).Pause))
+	d.hazards = append(d.hazards, unguarded(killed, "failover_grace=0", "replication"), p.twoPrimaries("replication"))
 	return d
 }
 
-func (p pair) deploy() deployment {
+func (p pair) deploy(failovers ...serverFault) deployment {
 	d := deploy(p.Store)
-	d.whole = p.AwaitStandby
-	d.serverFaults = append(d.serverFaults,
-		serverFault{name: "kill primary", class: leaderClass, inject: p.killPrimary},
-		serverFault{name: "rebuild standby", class: serverClass, inject: func(r *run, _ draw) { p.Rejoin(r.t) }})
-	d.addUnsafeForReleased(
-		serverFault{name: "pause primary, which wakes deposed", class: leaderClass, inject: p.pausePrimary},
-		serverFault{name: "depose a primary that runs on", class: leaderClass, inject: p.depose})
+	d.whole, d.grace = p.AwaitStandby, worker.Wait
+	d.serverFaults = slices.Concat(d.serverFaults, failovers,
+		[]serverFault{{name: "rebuild standby", class: serverClass, inject: func(r *run, _ draw) { p.Rejoin(r.t) }}})
 	d.connect = func(t testing.TB, h *host) *link.Link {
 		front := *p.Store
 		front.URLFor = p.urlOfBoth
@@ -78,10 +81,10 @@ func (p pair) deploy() deployment {
 }
 
 // route sends a worker to one server, whichever of its addresses it tries.
-func (p pair) route(r *run, hosts []*host, to *testserver.Process) {
+func (p pair) route(r *run, hosts []*host, to string) {
 	for _, h := range hosts {
 		for _, addr := range p.Addrs {
-			h.link.Redirect(r.t, addr, to.Addr)
+			h.link.Redirect(r.t, addr, to)
 		}
 	}
 }
@@ -99,58 +102,114 @@ func (p pair) announce(r *run) {
 	}
 }
 
-func (p pair) killPrimary(r *run, d draw) {
-	r.holdThrough(d.length)
-	p.Primary().Kill()
-	p.Promote(r.t)
-	p.announce(r)
-	time.Sleep(d.length)
-	p.Rejoin(r.t)
+func (p pair) killPrimary() serverFault {
+	return serverFault{name: "kill primary", class: leaderClass, inject: func(r *run, d draw) {
+		r.holdOn(d)
+		p.Primary().Kill()
+		p.Promote(r.t)
+		p.announce(r)
+		time.Sleep(d.length)
+		p.Rejoin(r.t)
+	}}
 }
 
-func (p pair) pausePrimary(r *run, d draw) {
-	r.holdThrough(d.length + lease)
-	old := p.Primary()
-	old.Pause()
-	p.Promote(r.t)
-	p.announce(r)
-	time.Sleep(d.length)
-	old.Resume()
-	time.Sleep(lease)
-	p.Rejoin(r.t)
+func (p pair) pausePrimary() serverFault {
+	return serverFault{name: "pause primary, which wakes deposed", class: leaderClass, inject: func(r *run, d draw) {
+		r.holdOn(d)
+		old := p.Primary()
+		old.Pause()
+		p.Promote(r.t)
+		p.announce(r)
+		time.Sleep(d.length)
+		old.Resume()
+		time.Sleep(lease)
+		p.Rejoin(r.t)
+	}}
 }
 
-// depose leaves some workers with the old primary. The others keep their holds on
-// the new one until those have lapsed on the old, where waiters then come first.
-func (p pair) depose(r *run, d draw) {
-	const split = longLease + 2*lease // also beyond a semi-synchronous time-out
-	moved, stragglers := r.sides(d)
-	for _, h := range moved {
-		h.linger(split)
-	}
-	time.Sleep(2 * takeHold)
-	old := p.Primary()
-	p.route(r, stragglers, old)
-	p.Promote(r.t)
-	p.route(r, moved, p.Primary())
-	time.Sleep(split)
-	old.Kill()
-	p.announce(r)
-	p.Rejoin(r.t)
+// split is how long two primaries run side by side. It is beyond the wait, and beyond
+// a semi-synchronous time-out.
+const split = worker.Wait + 2*lease
+
+// depose leaves some workers with the old primary, also for new connections. The others
+// keep their holds on the new one until those have lapsed on the old, where waiters
+// then come first.
+func (p pair) depose() serverFault {
+	return serverFault{name: "depose a primary that some workers still reach", class: leaderClass, inject: func(r *run, d draw) {
+		moved, stragglers := r.sides(d)
+		for _, h := range moved {
+			h.linger(split)
+		}
+		time.Sleep(2 * takeHold)
+		old := p.Primary()
+		p.route(r, stragglers, old.Addr)
+		p.Promote(r.t)
+		p.route(r, moved, p.Primary().Addr)
+		time.Sleep(split)
+		old.Kill()
+		p.announce(r)
+		p.Rejoin(r.t)
+	}}
 }
 
-// promoteLagging needs a primary that commits without its standby.
-func (p pair) promoteLagging(r *run, _ draw) {
-	standby := p.Standby()
-	standby.Kill()
+// twoPrimaries is depose where the old primary needs no standby. Only short leases lapse
+// on it in time.
+func (p pair) twoPrimaries(warning string) hazard {
+	return hazard{serverFault: p.depose(), warning: warning, leases: slices.Repeat([]time.Duration{lease}, 3)}
+}
+
+// moveAddress deposes a primary that keeps its open connections. Workers hold on through
+// those, while a new process reaches the new primary.
+func (p pair) moveAddress() serverFault {
+	return serverFault{name: "depose a primary that keeps its connections", class: leaderClass, released: absent, inject: func(r *run, d draw) {
+		old := p.Primary()
+		front := newAddress(r.t, old)
+		p.route(r, r.hosts, front.addr)
+		r.holdOn(draw{}) // a short lease lapses on the new primary meanwhile, and a long one would not
+		p.Promote(r.t)
+		front.server.Store(p.Primary())
+		r.dismiss(r.newcomer(d))()
+		time.Sleep(split)
+		old.Kill()
+		p.announce(r)
+		p.Rejoin(r.t)
+	}}
+}
+
+// promoteLagging loses a SQL primary that commits without its standby.
+func (p pair) promoteLagging(name string, lose func(*testserver.Process)) serverFault {
+	return serverFault{name: name, class: leaderClass, claims: forgotten, released: absent, inject: func(r *run, d draw) {
+		p.holdAheadOfStandby(r, d)
+		r.amidNewcomers(d, func() { p.replacePrimary(r, lose) })
+		time.Sleep(r.forgot + worker.Wait + lease - now()) // the end of a primary that hangs would help the holder
+		p.Rejoin(r.t)
+	}}
+}
+
+// outlastWait loses a Redis primary that went on without its replica. A lone holder
+// is also cut off, so only its own lease can tell it before the wait is over.
+func (p pair) outlastWait() serverFault {
+	return serverFault{name: "kill primary ahead of its replica", class: leaderClass, inject: func(r *run, d draw) {
+		p.holdAheadOfStandby(r, d)
+		if d.lone {
+			defer r.longest().cutOff()()
+		}
+		p.replacePrimary(r, (*testserver.Process).Kill)
+		time.Sleep(split)
+		p.Rejoin(r.t)
+	}}
+}
+
+func (p pair) holdAheadOfStandby(r *run, d draw) {
+	p.Standby().Kill()
 	time.Sleep(2 * takeHold) // for the holds that it knows to end
-	release := r.holdOn()
-	p.Primary().Kill()
-	standby.Launch(r.t)
-	standby.Await(r.t)
+	r.holdOn(d)
+}
+
+func (p pair) replacePrimary(r *run, lose func(*testserver.Process)) {
+	lose(p.Primary())
+	p.Standby().Launch(r.t)
+	p.Standby().Await(r.t)
 	p.Promote(r.t)
 	p.announce(r)
-	time.Sleep(2 * lease)
-	release()
-	p.Rejoin(r.t)
 }

@@ -36,6 +36,8 @@ var bugs = map[string]worker.Bug{
 		return &queueJumper{Driver: d}, nil
 	},
 	"attach": func(d driver.Driver, _ time.Duration) (driver.Driver, []baton.Option) { return blindAttach{d}, nil },
+	"tardy":  func(d driver.Driver, _ time.Duration) (driver.Driver, []baton.Option) { return tardyJoin{d}, nil },
+	"evict":  func(d driver.Driver, _ time.Duration) (driver.Driver, []baton.Option) { return evictingBreak{d}, nil },
 	// Package baton believes in no more than its own TTL, so that must be longer.
 	"reply": func(d driver.Driver, ttl time.Duration) (driver.Driver, []baton.Option) {
 		return lateClock{d, ttl}, []baton.Option{baton.TTL(2 * ttl), baton.Margin(ttl / 5)}
@@ -159,6 +161,14 @@ func (d *queueJumper) Enqueue(ctx context.Context, c driver.Claim) (driver.Statu
 	return st, err
 }
 
+// tardyJoin keeps waiters in the process for too long.
+type tardyJoin struct{ driver.Driver }
+
+func (d tardyJoin) Enqueue(ctx context.Context, c driver.Claim) (driver.Status, error) {
+	time.Sleep(3 * worker.GatherLimit)
+	return d.Driver.Enqueue(ctx, c)
+}
+
 // blindAttach lets go of a hold that is detached, and attaches without asking.
 type blindAttach struct{ driver.Driver }
 
@@ -171,8 +181,18 @@ func (blindAttach) Attach(_ context.Context, c driver.Claim, token int64) (drive
 	return driver.Status{State: driver.Holding, Token: token, Lease: c.TTL}, nil
 }
 
+// evictingBreak removes a claim that it should only revoke.
+type evictingBreak struct{ driver.Driver }
+
+func (d evictingBreak) Release(ctx context.Context, r driver.Release) error {
+	if r.Revoke {
+		r.Revoke, r.After = false, 0
+	}
+	return d.Driver.Release(ctx, r)
+}
+
 // TestCheckerCatchesPlantedBugs draws only the fault that exposes each bug, to
-// keep the runs short. The set-ups that are unsafe show more failures, in TestChaos.
+// keep the runs short. The hazards show more failures, in TestChaos.
 func TestCheckerCatchesPlantedBugs(t *testing.T) {
 	for _, plant := range []struct {
 		name, bug string
@@ -184,18 +204,21 @@ func TestCheckerCatchesPlantedBugs(t *testing.T) {
 		{"renewal that revives", "revive", lease, pauseWorker.name, fairness},
 		{"deadline counted from the reply", "reply", lease, "late reply, then drop", exclusion},
 		{"token that restarts", "restart", lease, "", risingTokens},
-		{"release that hides a loss", "lenient", longLease, breakLocks.name, lossReported},
+		{"release that hides a loss", "lenient", worker.Wait, evictLocks.name, lossReported},
+		{"break that evicts", "evict", worker.Wait, breakLocks.name, exclusion},
 		{"client that stays disconnected", "stuck", lease, "reset", recovery},
 		{"hand-off past another claim", "ahead", lease, "", exclusion},
+		{"waiters that gather for too long", "tardy", lease, "", gathering},
 		{"attach that does not ask the store", "attach", lease, "", exclusion},
+		{"re-entries that take no turns, as in the release", "", lease, "", contract},
 	} {
 		t.Run(plant.name, func(t *testing.T) {
 			t.Parallel()
-			d := deploy(redisserver.Start(t))
-			d.leases, d.released = slices.Repeat([]time.Duration{plant.lease}, 3), false
+			d := deployRedis(redisserver.Start(t, redisserver.Durable...), "")
+			d.leases, d.released = slices.Repeat([]time.Duration{plant.lease}, 3), plant.bug == ""
 			d.hostFaults = slices.DeleteFunc(d.hostFaults, func(f hostFault) bool { return f.name != plant.fault })
-			d.serverFaults = slices.DeleteFunc([]serverFault{breakLocks.serverFault}, func(f serverFault) bool { return f.name != plant.fault })
-			r := startRun(t, d, worker.Job{Bug: plant.bug, Names: 3, Rest: 40 * time.Millisecond})
+			d.serverFaults = slices.DeleteFunc([]serverFault{breakLocks, evictLocks.serverFault}, func(f serverFault) bool { return f.name != plant.fault })
+			r := startRun(t, d, worker.Job{Bug: plant.bug, Names: 3, Rest: 40 * time.Millisecond, Turns: true})
 			// An overlap needs a rival that can reach the store just when the victim cannot.
 			r.eager, r.spared = true, len(r.hosts)-1
 			if plant.broken == recovery {
@@ -206,6 +229,9 @@ func TestCheckerCatchesPlantedBugs(t *testing.T) {
 				t.Fatalf("no violation of %s in %s", plant.broken, h.summary())
 			}
 			t.Logf("caught after %d faults: %v", len(h.Faults), found[0])
+			if plant.bug == "" && !strings.Contains(found[0].Detail, "re-entered") {
+				t.Error("that is another violation")
+			}
 			if len(found[0].Holds) == 0 {
 				return
 			}

@@ -1,7 +1,6 @@
 package chaos
 
 import (
-	"fmt"
 	"slices"
 	"strings"
 	"testing"
@@ -9,91 +8,79 @@ import (
 
 	"github.com/baton/baton/internal/testing/redisserver"
 	"github.com/baton/baton/internal/testing/testserver"
+	"github.com/baton/baton/test/chaos/worker"
 )
 
-// failoverGrace is the default of the URL parameter.
-const failoverGrace = 10 * time.Second
-
+// deployRedis puts this query in place of the test server's own, which turns guards off.
 func deployRedis(s *testserver.Store, query string) deployment {
 	urlFor := s.URLFor
 	s.URLFor = func(addrs []string) string {
 		base, _, _ := strings.Cut(urlFor(addrs), "?")
 		return strings.TrimSuffix(base+"?"+query, "?")
 	}
-	d := deploy(s)
-	d.grace, d.hazards = failoverGrace, append(d.hazards, flush)
+	return onRedis(deploy(s))
+}
+
+// onRedis adds what can happen to any Redis that has a disk.
+func onRedis(d deployment) deployment {
+	nodes := d.Nodes
+	d.grace, d.serverFaults = worker.Wait, append(d.serverFaults, flush, losePrimaryDisk)
 	d.leaders = func() []*testserver.Process {
-		return slices.DeleteFunc(slices.Clone(s.Nodes), func(p *testserver.Process) bool { return !redisserver.IsPrimary(p) })
+		return slices.DeleteFunc(slices.Clone(nodes), func(p *testserver.Process) bool { return !redisserver.IsPrimary(p) })
 	}
 	return d
 }
 
 func durable(t testing.TB) deployment {
 	d := deployRedis(redisserver.Start(t, redisserver.Durable...), "")
-	d.addUnsafeForReleased(losePrimaryData)
+	d.hazards = append(d.hazards, breakCutOff, flushDisconnected, unguarded(flush, "failover_grace=0", ""))
 	return d
 }
 
 func plainLayout(t testing.TB) deployment {
 	d := deployRedis(redisserver.Start(t, redisserver.Durable...), "layout=plain")
-	d.addUnsafeForReleased(losePrimaryData)
-	return d
-}
-
-// cache keeps nothing on disk, and evicts keys that have a TTL. A released worker
-// would give one to the keys that it shares with the others, so there is none.
-func cache(t testing.TB) deployment {
-	d := deployRedis(redisserver.Start(t, "--maxmemory", "8mb", "--maxmemory-policy", "volatile-lru"), "")
-	d.released, d.serverFaults = false, []serverFault{pauseServer, losePrimaryData, evict}
-	d.hazards = append(d.hazards, dataLoss("persistence", redisData))
-	return d
-}
-
-// volatile keeps nothing on disk, and has a restart_grace as long as its leases.
-func volatile(t testing.TB) deployment {
-	const longest = 2 * lease
-	d := deployRedis(redisserver.Start(t), fmt.Sprint("restart_grace=", longest))
-	d.leases[len(d.leases)-1] = longest
+	d.hazards = append(d.hazards, hazard{serverFault: losePrimaryData})
 	return d
 }
 
 func redlock(t testing.TB) deployment {
-	d := deployRedis(redisserver.Redlock(t, redisserver.Durable...), "")
-	d.addUnsafeForReleased(losePrimaryData)
+	return deployRedis(redisserver.Redlock(t, redisserver.Durable...), "")
+}
+
+// cache evicts keys that have a TTL.
+func cache(t testing.TB) deployment {
+	d := evicting(t, "volatile-lru", fill)
+	d.hazards = append(d.hazards, unguarded(losePrimaryData, "failover_grace=0&restart_grace=0", "persistence"))
+	return d
+}
+
+// leastRecentlyUsed evicts any key.
+func leastRecentlyUsed(t testing.TB) deployment { return evicting(t, "allkeys-lru", evictClaims) }
+
+// evicting keeps nothing on disk, so every restart is one without data.
+func evicting(t testing.TB, policy string, eviction serverFault) deployment {
+	d := deployRedis(redisserver.Start(t, "--maxmemory", "8mb", "--maxmemory-policy", policy), "")
+	d.serverFaults = []serverFault{breakLocks, pauseServer, flush, losePrimaryData, eviction}
 	return d
 }
 
 func sentinel(t testing.TB) deployment {
-	d := underSentinel(t, "")
-	d.hazards = append(d.hazards, outlastGrace)
-	return everyFaultUnsafeForReleased(d)
-}
-
-func sentinelWithAll(t testing.TB) deployment { return underSentinel(t, "replicas=2") }
-
-func unguardedSentinel(t testing.TB) deployment {
-	d := underSentinel(t, "replicas=0&failover_grace=0")
-	d.hazards = []hazard{{serverFault: killAheadOfReplicas, warning: "replic"}}
-	return d
-}
-
-func underSentinel(t testing.TB, query string) deployment {
-	d := replicated(redisserver.Sentinel(t, redisserver.Durable...), query, 1, 2)
+	d := replicated(redisserver.Sentinel(t, redisserver.Durable...), 1, 2)
 	d.serverFaults = append(d.serverFaults, promoteLaggingReplica, deposeUnderSentinel)
+	d.hazards = append(d.hazards, unguarded(killAheadOfReplicas, "replicas=0&failover_grace=0", "replic"))
 	return d
 }
 
 func cluster(t testing.TB) deployment {
-	d := replicated(redisserver.Cluster(t, redisserver.Durable...), "", 3, 1)
+	d := replicated(redisserver.Cluster(t, redisserver.Durable...), 3, 1)
 	d.serverFaults, d.probes = append(d.serverFaults, takeOver), 8
-	return everyFaultUnsafeForReleased(d)
+	return d
 }
 
-func replicated(s *testserver.Store, query string, shards, replicas int) deployment {
-	d := deployRedis(s, query)
+func replicated(s *testserver.Store, shards, replicas int) deployment {
+	d := deployRedis(s, "")
 	d.failover = 4 * time.Second
 	d.serverFaults = slices.Concat(d.serverFaults, leaderFaults, []serverFault{killAheadOfReplicas, cutOffReplicas, rebuildReplica})
-	d.addUnsafeForReleased(losePrimaryData)
 	d.whole = func(t testing.TB) {
 		testserver.Eventually(t, "the store is whole", func() bool {
 			time.Sleep(500 * time.Millisecond)
@@ -105,27 +92,17 @@ func replicated(s *testserver.Store, query string, shards, replicas int) deploym
 	return d
 }
 
-// everyFaultUnsafeForReleased is for the default URL, with which the released
-// commit can grant without a replica, and any server's absence can start a failover.
-func everyFaultUnsafeForReleased(d deployment) deployment {
-	faults := d.serverFaults
-	d.serverFaults, d.releasedUnsafe = nil, nil
-	d.addUnsafeForReleased(faults...)
-	return d
-}
-
 // endpoint is a primary and a replica behind one address, as managed services have.
 func endpoint(t testing.TB) deployment {
-	d := redisPair(t, "?replicas=1").deploy()
-	d.grace, d.hazards = failoverGrace, []hazard{breakLocks}
-	return everyFaultUnsafeForReleased(d)
+	p := redisPair(t, "")
+	d := onRedis(p.deploy(p.killPrimary(), p.pausePrimary(), p.moveAddress(), p.outlastWait()))
+	d.hazards = append(d.hazards, p.twoPrimaries("replicas"))
+	return d
 }
 
-func endpointByDefault(t testing.TB) deployment {
-	p := redisPair(t, "")
-	d := p.deploy()
-	d.hazards = []hazard{{serverFault: serverFault{name: "depose a primary that runs on", class: leaderClass, inject: p.depose}, warning: "replicas"}}
-	return d
+// endpointWithReplicas also survives an address that moves for only some of the workers.
+func endpointWithReplicas(t testing.TB) deployment {
+	return onRedis(redisPair(t, "?replicas=1").deploySynchronous())
 }
 
 func redisPair(t testing.TB, query string) pair {

@@ -11,7 +11,7 @@ import (
 	"github.com/baton/baton/test/chaos/worker"
 )
 
-// results are the rows of the tables in docs/guarantees.md.
+// results are the rows of the tables that end a full run.
 type results struct {
 	mu            sync.Mutex
 	runs, hazards []string
@@ -69,7 +69,7 @@ func (h history) summary() string {
 	for _, kind := range slices.Sorted(maps.Keys(faults)) {
 		counts = append(counts, fmt.Sprintf("%d %s", len(faults[kind]), kind))
 	}
-	return fmt.Sprintf("%d holds, %d of them lost, %d passed on and %d the released worker's; %d writes accepted and %d refused; %d faults: %s",
+	return fmt.Sprintf("%d holds, %d of them lost, %d passed on and %d the released worker's; %d waiters gathered, %d of them too long; %d writes accepted and %d refused; %d faults: %s",
 		len(h.Holds), h.count(wasLost), h.count(wasPassed), h.count(func(h hold) bool { return h.Host == releasedHost }),
-		h.writes(worker.Accepted), h.writes(worker.Refused), len(h.Faults), strings.Join(counts, "; "))
+		h.Gathered, h.GatheredLate, h.writes(worker.Accepted), h.writes(worker.Refused), len(h.Faults), strings.Join(counts, "; "))
 }

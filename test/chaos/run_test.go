@@ -7,13 +7,12 @@ import (
 	"net/http/httptest"
 	"os"
 	"path/filepath"
-	"slices"
-	"sync"
+	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
-	"golang.org/x/sync/errgroup"
-
+	"github.com/baton/baton"
 	"github.com/baton/baton/driver"
 	"github.com/baton/baton/internal/testing/testserver"
 	"github.com/baton/baton/test/chaos/worker"
@@ -23,11 +22,9 @@ import (
 const (
 	// lease is the shortest of the workers' leases, and sets the length of most faults.
 	lease = 2 * time.Second
-	// longLease is baton's default, which outlasts a failover.
-	longLease = 10 * time.Second
 	// resumeLimit is how soon after a fault a worker must be granted a free lock,
-	// not counting the deployment's grace. A claim left behind can take a long lease.
-	resumeLimit = 2 * longLease
+	// not counting the deployment's grace. A claim left behind can take a probe's lease.
+	resumeLimit = 2 * worker.Wait
 	// hangLimit tells a hang from a slow machine.
 	hangLimit = 90 * time.Second
 )
@@ -43,9 +40,11 @@ type run struct {
 	hosts    []*host
 	log      *os.File // the workers' standard error
 
-	// newcomers is read-locked from the start of a worker until it is served.
-	newcomers sync.RWMutex
-	// eager makes holders stay for every fault, and shortens the rests.
+	// forgot is when a fault last made the store forget.
+	forgot time.Duration
+	// stuck says that the store has not come back, so more faults would show nothing.
+	stuck atomic.Bool
+	// eager makes holders stay for every fault, always with a lone one, and shortens the rests.
 	eager bool
 	// spared is how many hosts get no faults of their own.
 	spared int
@@ -68,13 +67,13 @@ func startRun(t *testing.T, d deployment, j worker.Job) *run {
 	check(t, err)
 	t.Cleanup(func() { _ = r.log.Close() })
 	for i, length := range d.leases {
-		name := string(rune('A' + i))
-		r.hosts, r.promises.hosts = append(r.hosts, &host{name: name, lease: length}), append(r.promises.hosts, name)
+		r.hosts = append(r.hosts, &host{name: string(rune('A' + i)), lease: length})
 	}
 	if d.released {
 		r.hosts = append(r.hosts, &host{name: releasedHost, lease: lease, released: true})
 	}
 	for _, h := range r.hosts {
+		r.promises.hosts = append(r.promises.hosts, h.name)
 		if h.run = r; len(d.Nodes) > 0 {
 			h.link = d.newLink(t, h)
 		}
@@ -84,11 +83,7 @@ func startRun(t *testing.T, d deployment, j worker.Job) *run {
 		_, err = releasedWorker()
 		check(t, err)
 	}
-	var starting errgroup.Group
-	for _, h := range r.hosts {
-		starting.Go(h.start)
-	}
-	check(t, starting.Wait())
+	r.onEach(r.hosts, (*host).start)
 	r.awaitService(t.Context(), r.hosts...)
 	return r
 }
@@ -96,12 +91,33 @@ func startRun(t *testing.T, d deployment, j worker.Job) *run {
 func (d deployment) open(t testing.TB) (store driver.Driver) {
 	testserver.Eventually(t, "the store opens", func() bool {
 		var err error
-		if store, err = driver.Open(t.Context(), d.URL()); err != nil {
+		if store, err = driver.Open(t.Context(), d.withQuery(d.URL())); err != nil {
 			t.Log(err)
 		}
 		return err == nil
 	})
 	return store
+}
+
+func (d deployment) withQuery(url string) string {
+	switch {
+	case d.query == "":
+		return url
+	case strings.Contains(url, "?"):
+		return url + "&" + d.query
+	}
+	return url + "?" + d.query
+}
+
+// operator returns a Locker that no fault of a link touches.
+func (r *run) operator() *baton.Locker {
+	store := r.open(r.t)
+	if bug := bugs[r.job.Bug]; bug != nil {
+		store, _ = bug(store, worker.Wait)
+	}
+	locker, err := baton.New(store)
+	check(r.t, err)
+	return locker
 }
 
 func (d deployment) newLink(t testing.TB, h *host) *link.Link {
@@ -119,13 +135,13 @@ func (r *run) stop() {
 
 // judge checks the history so far.
 func (r *run) judge() (history, []violation) {
-	h := r.snapshot().withoutReleased(r.releasedUnsafe)
+	h := r.snapshot()
 	return h, h.violations(r.promises)
 }
 
 // awaitService has the hosts try the store, and waits until each has been served
 // or is overdue, which the history will show.
-func (r *run) awaitService(ctx context.Context, hosts ...*host) {
+func (r *run) awaitService(ctx context.Context, hosts ...*host) (inTime bool) {
 	since := now()
 	for _, h := range hosts {
 		h.send(worker.Order{Probe: true})
@@ -134,25 +150,29 @@ func (r *run) awaitService(ctx context.Context, hosts ...*host) {
 		for !r.servedSince(h.name, since) && now() < since+2*r.promises.resumes && sleep(ctx, 200*time.Millisecond) {
 		}
 	}
+	return now() < since+2*r.promises.resumes
 }
 
 // drain lets every call finish, and looks at the store while the workers are
 // still connected, so that no closing session can hide an orphan.
 func (r *run) drain() (found []violation) {
+	patience := hangLimit
+	if !r.features.Fair { // nobody can see, and so break, a claim on a minority of Redlock's servers
+		patience += r.longest().lease
+	}
 	var names []string
 	for i := range r.job.Names {
 		names = append(names, worker.LockName(i))
 	}
-	// The released worker goes first: it leaves empty names for the store to remove.
-	for _, h := range slices.Backward(r.hosts) {
+	for _, h := range r.hosts {
 		h.linger(0)
 		names = append(names, r.job.ProbeNames(h.name)...)
 		h.send(worker.Order{Drain: names})
-		if line, _ := h.await(); !line.Drained {
-			return []violation{{Rule: drain, Detail: fmt.Sprintf("worker %s still waits %v after the last fault", h.name, hangLimit)}}
+		if line, _ := h.await(patience); !line.Drained {
+			return []violation{{Rule: drain, Detail: fmt.Sprintf("worker %s still waits %v after the last fault", h.name, patience)}}
 		}
 	}
-	for limit := now() + hangLimit; r.Size(r.t) > 0; time.Sleep(200 * time.Millisecond) {
+	for limit := now() + patience; r.Size(r.t) > 0; time.Sleep(200 * time.Millisecond) {
 		if now() > limit {
 			return []violation{{Rule: drain, Detail: fmt.Sprintf("the store still has %d entries", r.Size(r.t))}}
 		}

@@ -20,8 +20,8 @@ type gauge struct {
 // filled, with the last. The figures are sums over the four workers.
 func TestSoak(t *testing.T) {
 	const samples = 20
-	eachDeployment(t, 5, func(s setup) bool { return s.soak }, func(t *testing.T, _ setup, d deployment) {
-		d.leases, d.released = slices.Repeat([]time.Duration{longLease}, 4), false
+	eachDeployment(t, 5, func(s setup) bool { return s.soak }, func(t *testing.T, d deployment) {
+		d.leases, d.released = slices.Repeat([]time.Duration{worker.Wait}, 4), false
 		r := startRun(t, d, worker.Job{Names: 4, Rest: 20 * time.Millisecond, Steady: true})
 		goroutines, heap := &gauge{name: "goroutines", slack: 60}, &gauge{name: "heap KiB", slack: 2048}
 		conns, size := &gauge{name: "connections", slack: 16}, &gauge{name: "store size", slack: 60}
@@ -31,7 +31,7 @@ func TestSoak(t *testing.T) {
 			open := 0
 			for _, h := range r.hosts {
 				h.send(worker.Order{Measure: true})
-				line, ok := h.await()
+				line, ok := h.await(hangLimit)
 				if !ok {
 					t.Fatalf("worker %s does not answer", h.name)
 				}

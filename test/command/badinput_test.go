@@ -99,7 +99,7 @@ func TestWrongPassword(t *testing.T) {
 	if err := redisserver.Client(t, store.Nodes[0]).ConfigSet(t.Context(), "requirepass", "right").Err(); err != nil {
 		t.Fatal(err)
 	}
-	h := newHost(t, "redis://:right@"+store.Addrs[0])
+	h := newHost(t, "redis://:right@"+store.Addrs[0]+"?restart_grace=0")
 	p := h.run(exitUnavailable, sh("echo ran", "-w", "1h", "--store", "redis://:hunter2@"+store.Addrs[0], "x")...)
 	p.says("refused")
 	if p.stdout.String() != "" || strings.Contains(p.stderr.String(), "hunter2") {

@@ -18,6 +18,11 @@ func TestManualExamples(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
+	pools, err := os.ReadFile("../../docs/pools.md")
+	if err != nil {
+		t.Fatal(err)
+	}
+	page = append(page, pools...)
 	for kind, pattern := range map[string]string{
 		"shell":   shellBlock,
 		"cron":    `(?m)^(?:[0-9*]+ ){5}(.*)`,

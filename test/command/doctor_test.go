@@ -39,7 +39,7 @@ func TestDoctorOnARestrictedServer(t *testing.T) {
 	if !strings.Contains(out, "\nunknown ") || regexp.MustCompile(`ok +overall`).MatchString(out) || strings.Contains(out, "hunter2") {
 		t.Errorf("got:\n%s", out)
 	}
-	p := h.run(exitUnavailable, "doctor", "--store", "redis://reader:hunter2@"+store.Addrs[0])
+	p := h.run(exitUnavailable, "doctor", "--store", "redis://reader:hunter2@"+store.Addrs[0]+"?restart_grace=0")
 	p.says("refused")
 	if !strings.Contains(p.stdout.String(), "FAILED") {
 		t.Errorf("got:\n%s", &p.stdout)

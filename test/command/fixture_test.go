@@ -140,6 +140,7 @@ func (h *host) tokens(prefix string) (tokens []string) {
 }
 
 // awaitClaims polls from this process, since a "baton ls" for each look would fill a core.
+// Like ls, it does not count the claims of steps.
 func (h *host) awaitClaims(prefix string, n int) {
 	h.t.Helper()
 	locker := h.locker()
@@ -149,8 +150,19 @@ func (h *host) awaitClaims(prefix string, n int) {
 		if err != nil {
 			h.t.Fatal(err)
 		}
-		return len(claims) == n
+		return len(slices.DeleteFunc(claims, func(c baton.Claim) bool { return strings.HasSuffix(c.Name, " (step)") })) == n
 	})
+}
+
+// removes runs a break, and checks its last message.
+func (h *host) removes(who string, flagsAndName ...string) *process {
+	h.t.Helper()
+	p := h.run(0, append([]string{"break"}, flagsAndName...)...)
+	lines := strings.SplitAfter(p.stderr.String(), "\n")
+	if len(lines) < 2 || !strings.Contains(lines[len(lines)-2], ": removed "+who) {
+		h.t.Errorf("stderr does not end with the removal of %q: %q", who, &p.stderr)
+	}
+	return p
 }
 
 func (h *host) expectFree(prefix string) {

@@ -45,10 +45,13 @@ type host struct {
 	env   []string
 }
 
-// newHost sets BATON_STORE to store, which may be empty.
+// newHost sets BATON_STORE to store, unless that is empty.
 func newHost(t *testing.T, store string) *host {
 	dir := t.TempDir()
-	env := []string{"PATH=" + binDir + ":" + os.Getenv("PATH"), "HOME=" + dir, "BATON_STORE=" + store}
+	env := []string{"PATH=" + binDir + ":" + os.Getenv("PATH"), "HOME=" + dir}
+	if store != "" {
+		env = append(env, "BATON_STORE="+store)
+	}
 	return &host{t, dir, store, append(env, s3server.Env...)}
 }
 
@@ -164,7 +167,7 @@ func (s *transcript) await(t *testing.T, text string) {
 
 func TestVersion(t *testing.T) {
 	t.Parallel()
-	if got := newHost(t, "").run(0, "--version").stdout.String(); got != "baton version v0.0.0-test\n" {
-		t.Errorf("got %q", got)
+	for _, spelling := range []string{"--version", "version"} {
+		newHost(t, "").run(0, spelling).prints("baton version v0.0.0-test\n")
 	}
 }

@@ -34,8 +34,8 @@ func TestBreakSaysWhatItRemoved(t *testing.T) {
 		h.hold("-s", "--owner", owner, "x")
 	}
 	tokens := h.tokens("x")
-	h.run(0, "break", "x", "--token", tokens[1]).says(fmt.Sprintf("removed two (token %s)\n", tokens[1]))
-	h.run(0, "break", "x").says(fmt.Sprintf("removed one (token %s), three (token %s)\n", tokens[0], tokens[2]))
+	h.removes(fmt.Sprintf("two (token %s)\n", tokens[1]), "x", "--token", tokens[1])
+	h.removes(fmt.Sprintf("one (token %s), three (token %s)\n", tokens[0], tokens[2]), "x")
 	h.expectFree("")
 }
 
@@ -108,7 +108,7 @@ func TestALookAtOneNameScansNoOthers(t *testing.T) {
 		h = newHost(t, url)
 		h.acquire("--ttl", "1h", "x")
 		h.start("watch", "x").stdout.await(t, "held by")
-		h.run(0, "break", "x").says("removed")
+		h.removes("", "--force", "x") // while a break waits, the store may sweep up lapsed claims
 	}
 	if scanned() {
 		t.Error("watch or break scanned the store")
@@ -134,6 +134,7 @@ type logEntry struct {
 	Time                      time.Time
 	Event, Name, Owner, Error string
 	Token                     int64
+	Exit                      *int
 }
 
 func TestLog(t *testing.T) {
@@ -150,16 +151,19 @@ func TestLog(t *testing.T) {
 	var got []string
 	for _, e := range jsonLines[logEntry](t, h.read("log")) {
 		got = append(got, e.Event+" "+e.Name)
+		if e.Exit != nil {
+			got[len(got)-1] += fmt.Sprint(" exit ", *e.Exit)
+		}
 		waiting, failed := e.Event == "wait" || e.Event == "give-up", e.Event == "loss" || e.Event == "give-up"
 		if e.Time.IsZero() || e.Owner != "me" || (e.Token == 0) != waiting || (e.Error != "") != failed {
 			t.Errorf("got %+v", e)
 		}
 	}
-	const want = "wait a,wait b,grant a,grant b,release a,release b,wait c,grant c,wait c,give-up c,loss c,wait d,grant d,detach d,grant d,release d"
+	const want = "wait a,wait b,grant a,grant b,release a exit 3,release b exit 3,wait c,grant c,wait c,give-up c,loss c,wait d,grant d,detach d,grant d,release d"
 	if strings.Join(got, ",") != want {
 		t.Errorf("got %q", got)
 	}
-	if lines := jsonLines[logEntry](t, h.run(0, sh("true", "--log", "-", "x")...).stderr.String()); len(lines) != 3 {
+	if lines := jsonLines[logEntry](t, h.run(0, sh("true", "--log", "-", "x")...).stderr.String()); len(lines) != 3 || lines[2].Exit == nil {
 		t.Errorf("got %+v on stderr", lines)
 	}
 }

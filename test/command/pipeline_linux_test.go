@@ -35,6 +35,7 @@ func (r rig) pipeline() {
 	}
 	awaitRefusal()
 	stop()
+	r.expectStepShown(r.name, handle).finish(0)
 	r.run(0, "release", handle).prints("")
 
 	next := r.lock(r.name)
@@ -78,7 +79,7 @@ func (r rig) pipelineLost() {
 	for _, ttl := range []string{"3", "1h"} {
 		handle := r.acquire("--ttl", ttl, r.name)
 		if ttl == "1h" {
-			r.run(0, "break", r.name).says("removed")
+			r.removes("", r.name)
 		}
 		next := r.lock(r.name)
 		r.expectRefused(handle, exitLost, "lost")
@@ -136,11 +137,11 @@ func TestNestedRunsBeyondTheFileLimitDoNotHang(t *testing.T) {
 	h := newHost(t, "local")
 	h.write("script", fmt.Sprintf(`exec 3<&0
 		for i in $(seq %d); do
-			(baton run x -- sh -c 'echo in >> results; cat <&3' 2>> errors || echo $? >> results) &
+			(baton run -s x -- sh -c 'echo in >> results; cat <&3' 2>> errors || echo $? >> results) &
 		done
 		wait
-		baton run x -- echo later`, runs), 0o600)
-	outer := h.piped(h.program("sh", "-c", "ulimit -n 24; exec baton run x -- sh script"))
+		baton run -s x -- echo later`, runs), 0o600)
+	outer := h.piped(h.program("sh", "-c", "ulimit -n 24; exec baton run -s x -- sh script"))
 	testserver.Eventually(t, "each run has begun or failed", func() bool { return len(strings.Fields(h.read("results"))) == runs })
 	outer.finish(0)
 	outer.prints("later\n")

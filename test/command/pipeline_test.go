@@ -103,7 +103,7 @@ func TestStepReportsABreakAtItsEnd(t *testing.T) {
 	t.Parallel()
 	h := newHost(t, "local")
 	step := h.hold("--held", h.acquire("--ttl", "1h", "x"))
-	h.run(0, "break", "x")
+	h.run(0, "break", "--force", "x")
 	step.finish(exitLost)
 	step.says("lost")
 }
@@ -139,7 +139,7 @@ func TestLogNamesTheLockOfAHandleThatIsLost(t *testing.T) {
 	t.Parallel()
 	h := newHost(t, "local")
 	handle := h.acquire("--ttl", "1h", "x")
-	h.run(0, "break", "x")
+	h.run(0, "break", "--force", "x")
 	h.run(exitLost, "renew", "--log", "log", handle)
 	if got := jsonLines[logEntry](t, h.read("log")); len(got) != 1 || got[0].Event != "loss" || got[0].Name != "x" {
 		t.Errorf("got %+v", got)

@@ -8,6 +8,7 @@ import (
 	"io"
 	"net/http"
 	"net/http/httptest"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -70,9 +71,20 @@ func (h *host) proxy(upstream string, flags ...string) *proxyInstance {
 	h.t.Helper()
 	p := &proxyInstance{addr: testserver.Addr(h.t), client: &http.Client{Transport: &http.Transport{MaxIdleConnsPerHost: 100}}}
 	h.t.Cleanup(p.client.CloseIdleConnections)
-	p.process = h.start(append([]string{"proxy", "--listen", p.addr, "--upstream", upstream, "--caller", "header:X-User"}, flags...)...)
+	p.process = h.start(proxyArgs(p.addr, upstream, flags...)...)
 	p.stderr.await(h.t, "msg=listening")
 	return p
+}
+
+// proxyArgs adds the flags that a proxy needs, except those that are given.
+func proxyArgs(listen, upstream string, flags ...string) []string {
+	args := []string{"proxy"}
+	for flag, value := range map[string]string{"--listen": listen, "--upstream": upstream, "--caller": "header:X-User"} {
+		if !slices.ContainsFunc(flags, func(given string) bool { return strings.HasPrefix(given+"=", flag+"=") }) {
+			args = append(args, flag, value)
+		}
+	}
+	return append(args, flags...)
 }
 
 // request is a POST by ann, with an Idempotency-Key unless key is empty.

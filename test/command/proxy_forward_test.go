@@ -3,12 +3,14 @@
 package command_test
 
 import (
+	"bufio"
 	"fmt"
 	"io"
 	"net"
 	"net/http"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/baton/baton/internal/testing/testserver"
 )
@@ -95,4 +97,24 @@ func TestProxyRefusesGuardedRequestsPastItsLimit(t *testing.T) {
 		}
 		p.order().wantFresh(t, 201, "order")
 	}
+}
+
+func TestProxyDropsABodyThatTrickles(t *testing.T) {
+	t.Parallel()
+	p := newHost(t, "memory://").proxy(newUpstream(t, takeOrder).URL, "--client-timeout", "2", "--max-in-flight", "1")
+	conn, err := net.Dial("tcp", p.addr)
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer func() { _ = conn.Close() }()
+	_, _ = io.WriteString(conn, "POST / HTTP/1.1\r\nHost: shop.test\r\nX-User: ann\r\nIdempotency-Key: k\r\nContent-Length: 100\r\n\r\n")
+	go func() {
+		for err := error(nil); err == nil; time.Sleep(200 * time.Millisecond) {
+			_, err = io.WriteString(conn, "x")
+		}
+	}()
+	if got, _ := bufio.NewReader(conn).ReadString('\n'); !strings.Contains(got, "408") {
+		t.Errorf("got %q", got)
+	}
+	p.order().wantFresh(t, 201, "order 1")
 }

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"strconv"
 	"strings"
 	"testing"
 
@@ -33,6 +34,56 @@ func TestProxyKeyHeaderIgnoredFieldsAndCookies(t *testing.T) {
 		t.Errorf("the replay has %v", again.header)
 	}
 	deliver(`{"user":"bob","sent,at":1,"try":1}`).wantFresh(t, 422, "x-delivery")
+}
+
+// newEchoingUpstream answers with the status in the request's path.
+func newEchoingUpstream(t *testing.T) *upstream {
+	return newUpstream(t, func(w http.ResponseWriter, r *http.Request, run int) {
+		status, _ := strconv.Atoi(r.URL.Path[1:])
+		http.Error(w, fmt.Sprint("run ", run), status)
+	})
+}
+
+func TestProxyStoresOnlyTheStatusesThatItIsTold(t *testing.T) {
+	t.Parallel()
+	u := newEchoingUpstream(t)
+	for list, replayed := range map[string]map[int]string{
+		"2XX, 402":        {201: "true", 402: "true", 400: "", 500: ""},
+		"2xx,4xx,403,5xx": {400: "true", 403: "true", 500: "true", 401: "", 429: ""},
+	} {
+		p := newHost(t, "memory://").proxy(u.URL, "--store-only", list)
+		for status, want := range replayed {
+			p.send(p.request(fmt.Sprint("/", status), "k", "{}")).wantFresh(t, status, "run")
+			p.send(p.request(fmt.Sprint("/", status), "k", "{}")).want(t, status, "run", want)
+		}
+	}
+}
+
+func TestProxyTakesAGatewaysTimeoutForAnInterruption(t *testing.T) {
+	t.Parallel()
+	u, h := newEchoingUpstream(t), newHost(t, "sqlite://"+t.TempDir()+"/locks.db")
+	p, retrying := h.proxy(u.URL), h.proxy(u.URL, "--retry-unanswered")
+	p.send(p.request("/504", "k", "{}")).wantFresh(t, 504, "run 1")
+	p.send(p.request("/504", "k", "{}")).wantFresh(t, 502, "may have processed")
+	retrying.send(retrying.request("/504", "k", "{}")).wantFresh(t, 504, "run 2")
+	p.send(p.request("/503", "k", "{}")).wantFresh(t, 503, "run 3")
+	p.send(p.request("/503", "k", "{}")).wantFresh(t, 503, "run 4")
+}
+
+func TestProxyDoesNotForwardARetryWithARefreshedToken(t *testing.T) {
+	t.Parallel()
+	u, h := newUpstream(t, takeOrder), newHost(t, "sqlite://"+t.TempDir()+"/locks.db")
+	for run, scope := range [][]string{nil, {"--scope", "shop"}, {"--scope", "bank"}} {
+		p := h.proxy(u.URL, append(scope, "--caller", "header:Authorization")...)
+		order := func(token string) proxyReply {
+			r := p.request("/orders", "8e03978e-40d5-43e8-bc93-6894a57f9324", "{}")
+			r.Header.Set("Authorization", "Bearer "+token)
+			return p.send(r)
+		}
+		order("old").wantFresh(t, 201, fmt.Sprint("order ", run+1))
+		order("fresh").wantFresh(t, 422, "other credentials")
+	}
+	u.wantRuns(t, 3)
 }
 
 func TestProxyLetsAnAllowedOriginReadItsOwnAnswers(t *testing.T) {
@@ -104,12 +155,15 @@ func TestProxyIsUnhealthyWhenItsStoreTakesNoResponses(t *testing.T) {
 
 func TestProxyServesBesideTheReleasedOne(t *testing.T) {
 	t.Parallel()
-	program, err := released.Command(t.TempDir())
+	program, err := released.Command(t.TempDir(), released.Commit)
 	if err != nil {
 		t.Fatal(err)
 	}
 	entered, resume := make(chan struct{}), make(chan struct{})
 	u := newUpstream(t, func(w http.ResponseWriter, r *http.Request, run int) {
+		if r.URL.Path == "/crashes" {
+			panic(http.ErrAbortHandler)
+		}
 		select {
 		case entered <- struct{}{}:
 			<-resume
@@ -149,4 +203,8 @@ func TestProxyServesBesideTheReleasedOne(t *testing.T) {
 			}
 		}
 	}
+
+	// The released proxy knows no marks.
+	today.send(today.request("/crashes", "k", "{}")).wantFresh(t, 502, "may have processed")
+	old.send(old.request("/crashes", "k", "{}")).wantReplay(t, 502, "may have processed")
 }

@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/baton/baton"
+	"github.com/baton/baton/internal/testing/testserver"
 	"github.com/baton/baton/test/kinds"
 )
 
@@ -61,6 +62,8 @@ func proxyClientHangsUp(t *testing.T, store string) {
 	resume()
 	b.orderPatiently().wantReplay(t, 201, "order 1")
 	u.wantRuns(t, 1)
+	// The response is stored before the unlock, and the proxy is killed when this returns.
+	testserver.Eventually(t, "the key is released", func() bool { return len(proxyClaims(t, store)) == 0 })
 }
 
 func proxyUsersShareNothing(t *testing.T, store string) {
@@ -103,10 +106,11 @@ func proxyNoKeyIsStuck(t *testing.T, store string) {
 func proxyLosesItsLock(t *testing.T, store string) {
 	u, resume := newSlowUpstream(t)
 	h := newHost(t, store)
-	a, b := h.proxy(u.URL), h.proxy(u.URL)
+	a, b := h.proxy(u.URL), h.proxy(u.URL, "--retry-unanswered")
 	first := a.orderLater()
 	u.awaitRun(t)
-	h.run(0, "break", proxyOnlyClaim(t, store).Name)
+	h.run(0, "break", "--force", proxyOnlyClaim(t, store).Name)
+	a.order().wantFresh(t, 502, "may have processed")
 	b.order().wantFresh(t, 201, "order 2")
 	resume()
 	(<-first).wantFresh(t, 201, "order 1")
@@ -127,7 +131,10 @@ func proxyIsKilled(t *testing.T, store string) {
 	if r := <-first; r.err == nil {
 		t.Errorf("a dead proxy answered %v", r)
 	}
-	b.orderPatiently().wantFresh(t, 201, "order 2")
+	b.orderPatiently().wantFresh(t, 502, "may have processed")
+	b.order().wantFresh(t, 502, `"requestKey":"`)
+	u.wantRuns(t, 1)
+	h.proxy(u.URL, "--retry-unanswered").order().wantFresh(t, 201, "order 2")
 	b.order().wantReplay(t, 201, "order 2")
 }
 
@@ -162,14 +169,23 @@ func proxyStorm(t *testing.T, store string) {
 
 func proxyOnlyClaim(t *testing.T, store string) baton.Claim {
 	t.Helper()
+	claims := proxyClaims(t, store)
+	if len(claims) != 1 {
+		t.Fatalf("the claims are %v", claims)
+	}
+	return claims[0]
+}
+
+func proxyClaims(t *testing.T, store string) []baton.Claim {
+	t.Helper()
 	locker, err := baton.Open(t.Context(), store)
 	if err != nil {
 		t.Fatal(err)
 	}
 	defer func() { _ = locker.Close() }()
 	claims, err := locker.List(t.Context(), "")
-	if err != nil || len(claims) != 1 {
-		t.Fatalf("the claims are %v, %v", claims, err)
+	if err != nil {
+		t.Fatal(err)
 	}
-	return claims[0]
+	return claims
 }

@@ -21,7 +21,6 @@ import (
 func TestProxyRefusesBadFlags(t *testing.T) {
 	t.Parallel()
 	h, u := newHost(t, "memory://"), newUpstream(t, takeOrder)
-	good := []string{"proxy", "--listen", testserver.Addr(t), "--upstream", u.URL, "--caller", "none"}
 	for flags, want := range map[string]string{
 		"--listen=":            "--listen",
 		"--listen=8080":        "--listen",
@@ -44,12 +43,16 @@ func TestProxyRefusesBadFlags(t *testing.T) {
 		"--ignore-field=meta.at":            "JSON pointer",
 		"--allow-origin=shop.test":          "--allow-origin",
 		"--max-in-flight=0":                 "MaxInFlight",
+		"--store-only=2xx,ok":               "--store-only",
+		"--store-only=402":                  "add 2xx",
+		"--store-only=":                     "add 2xx",
+		"--store-only=2xx --store-errors":   "--store-errors",
 		"--keep=0":                          "Keep",
 		"--max-response=99999999":           "MaxResponse",
 		"--ttl=1ms":                         "TTL",
 		"--responses=nothing://":            "unknown scheme",
 	} {
-		got := h.run(exitUsage, append(good, strings.Fields(flags)...)...).stderr.String()
+		got := h.run(exitUsage, proxyArgs(testserver.Addr(t), u.URL, strings.Fields(flags)...)...).stderr.String()
 		if !strings.Contains(got, want) || strings.Count(got, "\n") != 1 || strings.Contains(got, "hunter2") {
 			t.Errorf("%s: got %q", flags, got)
 		}
@@ -322,7 +325,7 @@ func TestProxyDrains(t *testing.T) {
 			t.Parallel()
 			u, resume := newSlowUpstream(t)
 			h := newHost(t, "sqlite://"+t.TempDir()+"/locks.db")
-			p := h.proxy(u.URL, "--drain", c.drain)
+			p := h.proxy(u.URL, "--drain", c.drain, "--drain-delay", "0")
 			first := p.orderLater()
 			u.awaitRun(t)
 			p.signal(syscall.SIGTERM)

@@ -4,7 +4,6 @@ package command_test
 
 import (
 	"cmp"
-	"fmt"
 	"os"
 	"regexp"
 	"strings"
@@ -13,11 +12,16 @@ import (
 	"github.com/baton/baton/internal/testing/sqliteserver"
 )
 
-// recipe returns a host with a store of its own, and the shell blocks under a
-// heading of the recipes' page. There must be n.
-func recipe(t *testing.T, heading string, n int) (h *host, blocks []string) {
+func recipe(t *testing.T, heading string, n int) (*host, []string) {
 	t.Helper()
-	page, err := os.ReadFile("../../docs/recipes.md")
+	return manualSection(t, "recipes.md", heading, n)
+}
+
+// manualSection returns a host with a store of its own, and the shell blocks under a
+// heading of a page. There must be n.
+func manualSection(t *testing.T, file, heading string, n int) (h *host, blocks []string) {
+	t.Helper()
+	page, err := os.ReadFile("../../docs/" + file)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -36,12 +40,29 @@ func (h *host) script(name, body string) { h.write(name, "#!/bin/sh\n"+body+"\n"
 
 func (h *host) shell(script string) job { return h.piped(h.program("sh", "-ec", script)) }
 
+func TestRecipeForANightlyJob(t *testing.T) {
+	t.Parallel()
+	h, blocks := recipe(t, "A nightly job that must succeed", 1)
+	h.script("report.sh", "test -e runs; again=$?; echo ran >> runs; exit $again")
+	codes := 0
+	for _, host := range []job{h.shell(blocks[0]), h.shell(blocks[0]), h.shell(blocks[0])} {
+		codes += host.wait()
+	}
+	if h.expectRuns("ran\nran\n"); codes != 1 {
+		t.Errorf("the exit codes add up to %d, want 1", codes)
+	}
+}
+
 func TestRecipeForAPipeline(t *testing.T) {
 	t.Parallel()
 	h, steps := recipe(t, "One lock for a whole CI pipeline", 4)
 	for _, name := range []string{"migrate.sh", "deploy.sh"} {
 		h.script(name, "echo $0 $BATON_TOKEN >> runs")
 	}
+	unset := newHost(t, "")
+	unset.shell(steps[0]).expect(exitUsage).says("--store is empty")
+	unset.script("deploy.sh", "")
+	unset.shell(steps[2]).expect(exitUsage)
 	var token string
 	for _, step := range steps[:3] {
 		h.shell(step).expect(0).prints("")
@@ -98,19 +119,4 @@ func TestRecipeForARateLimit(t *testing.T) {
 		t.Errorf("the fourth call is %+v", last)
 	}
 	h.expectRuns("called\ncalled\ncalled\n")
-}
-
-func TestRecipeForAStuckLock(t *testing.T) {
-	t.Parallel()
-	h, blocks := recipe(t, "When a lock is stuck", 2)
-	h.acquire("--ttl", "1d", "--owner", "build-7", "deploy")
-	waiter := h.start("run", "deploy", "--", "true")
-	h.awaitClaims("deploy", 2)
-	table := h.shell(blocks[0]).expect(0).stdout.String()
-	holder := regexp.MustCompile(`holding +exclusive +(\d+) +build-7`).FindStringSubmatch(table)
-	if holder == nil {
-		t.Fatalf("got:\n%s", table)
-	}
-	h.shell(fmt.Sprintf("TOKEN=%s\n%s", holder[1], blocks[1])).expect(0).says("removed build-7")
-	waiter.expect(0)
 }

@@ -88,7 +88,7 @@ func TestLossOverridesTheCommandsCode(t *testing.T) {
 	t.Parallel()
 	h := newHost(t, "local")
 	j := h.ready(`trap 'echo cleaned; exit 0' TERM; echo ready; read x`, "--grace", "2", "x")
-	h.run(0, "break", "x").says("removed")
+	h.removes("", "x")
 	j.expect(exitLost).says(`lock "x": lost`)
 	if got := j.stdout.String(); got != "ready\ncleaned\n" {
 		t.Errorf("the command had no time to clean up: %q", got)
@@ -200,9 +200,10 @@ func TestLs(t *testing.T) {
 	t.Parallel()
 	h := newHost(t, "local")
 	h.run(0, "ls", "--json").prints("[]\n")
-	const name = "a/\x1b[2J\n\u009b\U000e0001"
+	const name, control = "a/\u202e\U000e0001", "c/\x1b[2J\n\u009b"
 	h.hold("--owner", "\x1b]0;title\a", name)
 	h.hold("--limit", "3", "b")
+	h.lock(control)
 	waiter := h.start("run", "-s", name, "--", "true")
 	h.awaitClaims("a/", 2)
 
@@ -214,14 +215,14 @@ func TestLs(t *testing.T) {
 		t.Errorf("got %+v and %+v", first, second)
 	}
 	table := h.run(0, "ls").stdout.String()
-	if strings.ContainsAny(table, "\x1b\a") || strings.Count(table, "\n") != 4 ||
-		!strings.Contains(table, `"a/\x1b[2J\n\u009b\U000e0001"`) || !strings.Contains(table, "counted/3") {
+	if strings.ContainsAny(table, "\x1b\a") || strings.Count(table, "\n") != 5 ||
+		!strings.Contains(table, `"a/\u202e\U000e0001"`) || !strings.Contains(table, `"c/\x1b[2J\n\u009b"`) || !strings.Contains(table, "counted/3") {
 		t.Errorf("got %q", table)
 	}
 	if out := h.run(0, "ls", "--json").stdout.String(); strings.ContainsAny(out, "\x1b\u009b\U000e0001") {
 		t.Errorf("got %q", out)
 	}
-	h.run(exitBusy, "run", "-n", name, "--", "true").says(`\x1b[2J\n`, `\x1b]0;title\a`)
+	h.run(exitBusy, "run", "-n", name, "--", "true").says(`\u202e`, `\x1b]0;title\a`)
 
 	h.run(0, "break", name)
 	waiter.expect(0)

@@ -53,6 +53,7 @@ func TestOnEveryStore(t *testing.T) {
 			run("cron", rig.cron)
 			run("doctor", rig.doctor)
 			run("broken", rig.broken)
+			run("evicted", rig.evicted)
 			run("once", rig.once)
 			run("steps", rig.pipeline)
 			if features.Handles {
@@ -159,17 +160,25 @@ func (r rig) cron() {
 	}
 }
 
-// broken has a lease so long that no renewal can reveal the loss.
+// broken has a lease that is longer than the time in which a holder must be told.
 func (r rig) broken() {
-	first := r.hold("--ttl", "1m", r.name)
+	first := r.ready(stubborn, "--ttl", "1m", "--grace", "1", r.name)
 	if table := r.run(0, "ls", r.name).stdout.String(); strings.Contains(table, "no expiry") {
 		r.t.Errorf("a hold with a lease is shown as\n%s", table)
 	}
-	r.run(0, "break", r.name).says("removed")
-	second := r.hold(r.name)
-	first.finish(exitLost)
-	first.says("lost")
-	second.finish(0)
+	next := r.start(sh(successor, r.name)...)
+	r.removes("", r.name)
+	next.expect(0)
+	first.expect(exitLost).says("lost")
+}
+
+func (r rig) evicted() {
+	evicted := r.hold("--ttl", "1m", r.name)
+	r.run(0, "break", "--force", r.name).says("removed")
+	last := r.hold(r.name)
+	evicted.finish(exitLost)
+	evicted.says("lost")
+	last.finish(0)
 }
 
 func (r rig) once() {

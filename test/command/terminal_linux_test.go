@@ -1,6 +1,7 @@
 package command_test
 
 import (
+	"fmt"
 	"io"
 	"os"
 	"os/exec"
@@ -10,6 +11,8 @@ import (
 	"testing"
 
 	"github.com/creack/pty"
+
+	"github.com/baton/baton/internal/testing/testserver"
 )
 
 // A console is a program at a pseudo-terminal. All its output is in stdout.
@@ -121,6 +124,11 @@ func TestJobControl(t *testing.T) {
 	c := h.console(h.program("bash", "--norc", "-i"))
 	c.answer("", "baton run --ttl 8 x -- sh script\n")
 	c.answer("name?", ctrlZ)
+	// Until it has stopped, its read could take a key that is meant for the shell.
+	testserver.Eventually(t, "the script is stopped", func() bool {
+		stat, _ := os.ReadFile(fmt.Sprintf("/proc/%d/stat", h.pid("pid")))
+		return strings.Contains(string(stat), ") T ")
+	})
 	c.answer("Stopped", "fg\nworld\n")
 
 	// A job that stays suspended loses the lock, and is dead by then.

@@ -28,7 +28,7 @@ func files(t *testing.T, ext string) map[string]string {
 		switch {
 		case err != nil:
 			return err
-		case entry.IsDir() && name != "." && entry.Name()[0] == '.':
+		case entry.IsDir() && name != "." && (entry.Name()[0] == '.' || entry.Name() == "node_modules"):
 			return fs.SkipDir
 		case path.Ext(name) == ext:
 			text, err := fs.ReadFile(root, name)

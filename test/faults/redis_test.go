@@ -26,13 +26,13 @@ func TestRestartGraceKeepsASecondHolderOut(t *testing.T) {
 	restarted := time.Now()
 	server.Nodes[0].Restart(t)
 
-	locker := openLocker(t, server.URL()+"?restart_grace=5")
+	locker := openLocker(t, redisserver.WithDefaults(server).URL()+"?restart_grace=5")
 	locktest.Lock(t, locker, "x")
 	if held.Err() == nil || time.Since(restarted) < ttl {
 		t.Errorf("granted %v after the restart; the first holder's error is %v", time.Since(restarted), held.Err())
 	}
 
-	_, err := openLocker(t, server.URL()+"?restart_grace=1h").Lock(t.Context(), "y", baton.Wait(3*time.Second))
+	_, err := openLocker(t, redisserver.WithDefaults(server).URL()+"?restart_grace=1h").Lock(t.Context(), "y", baton.Wait(3*time.Second))
 	if !errors.Is(err, baton.ErrUnavailable) || !strings.Contains(err.Error(), "restart_grace") {
 		t.Errorf("Lock within the grace = %v", err)
 	}

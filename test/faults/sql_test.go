@@ -54,7 +54,7 @@ func unansweredCommitIsNotRetried(t *testing.T, s *testserver.Store, dialect sql
 	result := make(chan error, 1)
 	go func() {
 		result <- far.Optimistic(t.Context(), func(ctx context.Context, tx *sql.Tx) error {
-			defer network.DropReplies()
+			defer network.DropRepliesFrom("COMMIT")
 			_, err := tx.ExecContext(ctx, "UPDATE stock SET units = units - 1")
 			return err
 		})
@@ -87,4 +87,15 @@ func TestSQLOverABrokenLink(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestLaggingStandbyIsPromotedBehindAnAddressThatMoves(t *testing.T) {
+	t.Parallel()
+	p := pgserver.Asynchronous(t)
+	address := p.Primary().Addr
+	network := link.New(t, p.At(p.Primary()))
+	sqltest.LaggingStandbyIsPromoted(t, p, func() string {
+		network.Redirect(t, address, p.Primary().Addr)
+		return network.URL()
+	})
 }

@@ -18,10 +18,10 @@ func TestPairsKeepConfirmedWritesThroughFailovers(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			p := start(t)
-			if err := p.Execute("CREATE TABLE baton_claims (n int)"); err != nil {
+			if err := p.Execute("CREATE TABLE baton_claims (id text)"); err != nil {
 				t.Fatal(err)
 			}
-			const insert = "INSERT INTO baton_claims VALUES (1)"
+			const insert = "INSERT INTO baton_claims VALUES ('a')"
 			for i, harm := range []func(*testserver.Process){(*testserver.Process).Kill, (*testserver.Process).Pause, nil} {
 				if err := p.At(p.Standby()).Execute(insert); err == nil {
 					t.Fatal("the standby took a write")

@@ -19,7 +19,7 @@ func TestSQLServersKeepDataAcrossAKill(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			s := testserver.Database(t, start(t))
-			for _, statement := range []string{"CREATE TABLE baton_claims (n int)", "INSERT INTO baton_claims VALUES (1)"} {
+			for _, statement := range []string{"CREATE TABLE baton_claims (id text)", "INSERT INTO baton_claims VALUES ('a')"} {
 				if _, err := testserver.DB(t, s).Exec(statement); err != nil {
 					t.Fatal(err)
 				}

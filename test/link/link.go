@@ -105,11 +105,32 @@ func (l *Link) DropReplies() {
 	}
 }
 
+// DropRepliesFrom calls DropReplies when a request with this text, in any case, is
+// about to reach the store.
+func (l *Link) DropRepliesFrom(text string) {
+	watch := func(request []byte) {
+		if strings.Contains(strings.ToLower(string(request)), strings.ToLower(text)) {
+			l.DropReplies()
+		}
+	}
+	for _, r := range l.routes {
+		r.requests.set(func(f *flow) { f.watch = watch })
+	}
+}
+
 // Delay adds these times to each request and to each reply.
 func (l *Link) Delay(requests, replies time.Duration) {
 	for _, r := range l.routes {
 		r.requests.set(func(f *flow) { f.delay = requests })
 		r.replies.set(func(f *flow) { f.delay = replies })
+	}
+}
+
+// DelayRequestsWith delays only the requests with this text, in any case, as a server
+// does that is slow at that work but quick to let clients in.
+func (l *Link) DelayRequestsWith(text string, d time.Duration) {
+	for _, r := range l.routes {
+		r.requests.set(func(f *flow) { f.delay, f.only = d, strings.ToLower(text) })
 	}
 }
 
@@ -138,7 +159,7 @@ func (l *Link) Redirect(t testing.TB, server, to string) {
 
 // Heal ends all faults.
 func (l *Link) Heal() {
-	l.each(func(f *flow) { f.shut, f.refuse, f.delay = false, false, 0 })
+	l.each(func(f *flow) { f.shut, f.refuse, f.delay, f.only, f.watch = false, false, 0, "", nil })
 }
 
 // Conns counts the open connections.

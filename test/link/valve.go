@@ -28,6 +28,8 @@ type valve struct {
 type flow struct {
 	shut, refuse bool
 	delay        time.Duration
+	only         string        // if set, the delay is for data with this text, in lower case
+	watch        func([]byte)  // sees data before it passes, or nil
 	cut          chan struct{} // closed to end the connections that are open
 }
 
@@ -84,11 +86,14 @@ func (v *valve) forward(stub *toxics.ToxicStub, cut <-chan struct{}) {
 			return
 		case chunk := <-stub.Input:
 			if chunk == nil {
-				v.await(time.Now(), cut)
+				v.await(time.Now(), nil, cut)
 				return
 			}
-			if !v.await(chunk.Timestamp, cut) {
+			if !v.await(chunk.Timestamp, chunk.Data, cut) {
 				return
+			}
+			if f, _ := v.get(); f.watch != nil {
+				f.watch(chunk.Data)
 			}
 			if v.edit != nil {
 				v.edit(chunk.Data)
@@ -103,7 +108,7 @@ func (v *valve) forward(stub *toxics.ToxicStub, cut <-chan struct{}) {
 }
 
 // await holds back what was sent at that time, and reports whether it may pass.
-func (v *valve) await(sent time.Time, cut <-chan struct{}) bool {
+func (v *valve) await(sent time.Time, data []byte, cut <-chan struct{}) bool {
 	for {
 		f, changed := v.get()
 		rest := f.delay - time.Since(sent)
@@ -112,7 +117,7 @@ func (v *valve) await(sent time.Time, cut <-chan struct{}) bool {
 			return false
 		case f.shut:
 			<-changed
-		case rest <= 0:
+		case rest <= 0, f.only != "" && !strings.Contains(strings.ToLower(string(data)), f.only):
 			return true
 		default:
 			select {

@@ -16,23 +16,37 @@ import (
 	"time"
 
 	"github.com/baton/baton"
+	"github.com/baton/baton/internal/testing/s3server"
 	"github.com/baton/baton/internal/testing/testserver"
+	"github.com/baton/baton/test/kinds"
 	"github.com/baton/baton/test/released"
 )
 
 // binDir holds the programs that the tests build.
 var binDir string
 
+// A build has the programs of one version: the command, and one from testdata that uses the library.
+type build struct{ version, path, library string }
+
 var (
-	releasedCommand = sync.OnceValues(func() (string, error) { return released.Command(binDir) })
-	releasedFence   = sync.OnceValues(func() (string, error) { return released.Program(binDir, "testdata/fence") })
-	todaysCommand   = sync.OnceValues(func() (string, error) {
-		path := filepath.Join(binDir, "baton-today")
-		build := exec.Command("go", "build", "-buildvcs=false", "-ldflags=-s -w", "-o", path, "./cmd/baton")
-		build.Dir, build.Stderr = "../..", os.Stderr
-		return path, build.Run()
+	firstBuild    = sync.OnceValues(func() (build, error) { return buildCommit("first", released.First, "testdata/fence") })
+	releasedBuild = sync.OnceValues(func() (build, error) { return buildCommit("released", released.Commit, "testdata/library") })
+	todaysBuild   = sync.OnceValues(func() (b build, err error) {
+		b.version = "today"
+		if b.path, err = released.Build(binDir, "../..", "./cmd/baton"); err == nil {
+			b.library, err = released.Build(binDir, ".", "./testdata/library")
+		}
+		return b, err
 	})
 )
+
+func buildCommit(version, commit, source string) (b build, err error) {
+	b.version = version
+	if b.path, err = released.Command(binDir, commit); err == nil {
+		b.library, err = released.Program(binDir, commit, source)
+	}
+	return b, err
+}
 
 func TestMain(m *testing.M) {
 	var err error
@@ -50,11 +64,24 @@ func must(t *testing.T, err error) {
 	}
 }
 
-func built(t *testing.T, build func() (string, error)) string {
+func built(t *testing.T, get func() (build, error)) build {
 	t.Helper()
-	path, err := build()
+	b, err := get()
 	must(t, err)
-	return path
+	return b
+}
+
+// turns keeps servers that start together from starving each other.
+var turns = make(chan struct{}, 3)
+
+// onStore runs a parallel subtest on a new store.
+func onStore(t *testing.T, kind kinds.Kind, test func(*testing.T, *testserver.Store)) {
+	t.Run(kind.Name, func(t *testing.T) {
+		t.Parallel()
+		turns <- struct{}{}
+		t.Cleanup(func() { <-turns })
+		test(t, kind.Start(t))
+	})
 }
 
 // output runs a program in dir, and fails the test unless it succeeds.
@@ -71,7 +98,31 @@ func output(t *testing.T, dir, program string, args ...string) string {
 }
 
 // A command is one version of baton, set to use one store.
-type command struct{ version, path, store, ttl string }
+type command struct {
+	build
+	store, ttl string
+}
+
+// on gives claims so long a lease that a waiter must be woken: no lapse or renewal
+// comes in time to give it its turn.
+func (b build) on(store *testserver.Store) command {
+	c := command{b, store.URL(), "10m"}
+	if strings.HasPrefix(c.store, "zookeeper:") {
+		c.ttl = "1m" // the longest session that the server gives
+	}
+	return c
+}
+
+func (c command) withTTL(ttl string) command {
+	c.ttl = ttl
+	return c
+}
+
+// call runs the program that uses the library.
+func (c command) call(t *testing.T, args ...string) string {
+	t.Helper()
+	return output(t, "", c.library, append([]string{c.store}, args...)...)
+}
 
 // A process is a running command. It writes to files, which can be read meanwhile.
 type process struct {
@@ -85,7 +136,7 @@ func (c command) start(t *testing.T, args ...string) *process {
 	t.Helper()
 	ctx, cancel := context.WithTimeout(t.Context(), 3*time.Minute)
 	p := &process{t: t, cmd: exec.CommandContext(ctx, c.path, args...), dir: t.TempDir()}
-	p.cmd.Env = []string{"PATH=" + os.Getenv("PATH"), "HOME=" + p.dir, "BATON_STORE=" + c.store}
+	p.cmd.Env = append([]string{"PATH=" + os.Getenv("PATH"), "HOME=" + p.dir, "BATON_STORE=" + c.store}, s3server.Env...)
 	stdout, err := os.Create(filepath.Join(p.dir, "stdout"))
 	must(t, err)
 	stderr, err := os.Create(filepath.Join(p.dir, "stderr"))
@@ -115,6 +166,12 @@ func (p *process) end(code int) *process {
 	p.t.Helper()
 	_ = p.finish()
 	return p.await(code)
+}
+
+// kill gives the process no time to release anything.
+func (p *process) kill() {
+	_ = p.cmd.Process.Kill()
+	_ = p.cmd.Wait()
 }
 
 // await fails the test unless the process exits with code.

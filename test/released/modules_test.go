@@ -68,14 +68,49 @@ func TestTheMainModuleRequiresNoFaultTool(t *testing.T) {
 // someone wrote for the released contract.
 func TestADriverOfTheReleasedContractStillConforms(t *testing.T) {
 	t.Parallel()
-	tree := t.TempDir()
-	must(t, released.Extract(tree))
-	files := map[string]string{"queue/queue.go": readFile(t, tree, "internal/queue/queue.go")}
-	for _, name := range []string{"memstore.go", "responses.go", "memstore_test.go"} {
-		files[name] = strings.ReplaceAll(readFile(t, tree, "store/memstore", name), module+"/internal/queue", "example.com/user/queue")
+	tree, err := released.Extract(t.TempDir(), released.Commit)
+	must(t, err)
+	files := map[string]string{}
+	for from, to := range map[string]string{"store/memstore": ".", "internal/storekit/queue": "queue"} {
+		paths, _ := filepath.Glob(filepath.Join(tree, from, "*.go"))
+		for _, path := range paths {
+			files[filepath.Join(to, filepath.Base(path))] = strings.NewReplacer(
+				module+"/store/memstore", "example.com/user", module+"/internal/storekit/queue", "example.com/user/queue",
+			).Replace(readFile(t, path))
+		}
 	}
 	out := output(t, userModule(t, files), "go", "test", "-v", "-vet=off", "-parallel=16", "-run=TestConformance", ".")
 	if !strings.Contains(out, "--- PASS: TestConformance/") {
 		t.Errorf("no check ran:\n%s", out)
+	}
+}
+
+// A user can upgrade baton and keep an adapter, so each released adapter runs its own tests
+// on today's baton. One that names locks or results itself also has a test in testdata,
+// which runs it beside today's adapter.
+func TestTheReleasedAdaptersWorkWithTodaysCode(t *testing.T) {
+	t.Parallel()
+	root, err := filepath.Abs("../..")
+	must(t, err)
+	tree, err := released.Extract(t.TempDir(), released.Commit)
+	must(t, err)
+	adapters, err := os.ReadDir(filepath.Join(tree, "contrib"))
+	must(t, err)
+	for _, adapter := range adapters {
+		name := adapter.Name()
+		t.Run(name, func(t *testing.T) {
+			dir, want := filepath.Join(tree, "contrib", name), "--- PASS: "
+			if beside := filepath.Join("testdata", name); slices.Contains([]string{"gocronbaton", "grpcbaton"}, name) {
+				must(t, os.CopyFS(dir, os.DirFS(beside)))
+				must(t, os.CopyFS(filepath.Join(dir, "today"), os.DirFS(filepath.Join(root, "contrib", name))))
+				must(t, os.Remove(filepath.Join(dir, "today", "go.mod")))
+				want += "TestBothVersions"
+			}
+			output(t, dir, "go", "mod", "edit", "-replace", module+"="+root)
+			// The adapters' own tests have built their frameworks with -race.
+			if out := output(t, dir, "go", "test", "-mod=mod", "-race", "-v", "-vet=off", "."); !strings.Contains(out, want) {
+				t.Errorf("no line has %q:\n%s", want, out)
+			}
+		})
 	}
 }

@@ -1,4 +1,4 @@
-// Package released builds programs from the released commit, which it takes from
+// Package released builds programs from released commits, which it takes from
 // the git history, so that tests can run them beside today's code.
 package released
 
@@ -13,57 +13,58 @@ import (
 
 // Commit is the release whose API and stored formats must keep working.
 // scripts/apicheck.sh reads it from this line.
-const Commit = "47bc38c0ebd2daaeb50cc9a92d8219e1820ee09f"
+const Commit = "f467d6f8ea63c1252b1d140cc2ffc1d92567941c"
 
-// Command builds the released baton command in dir, and returns its path.
-func Command(dir string) (string, error) {
-	return build(filepath.Join(dir, "baton-released"), func(string) (string, error) { return "./cmd/baton", nil })
+// First is the oldest release. Its clients need not run beside today's, but what
+// they stored must still open.
+const First = "47bc38c0ebd2daaeb50cc9a92d8219e1820ee09f"
+
+// Command builds a commit's baton command in dir, and returns its path.
+func Command(dir, commit string) (string, error) {
+	tree, err := Extract(dir, commit)
+	if err != nil {
+		return "", err
+	}
+	return Build(tree, tree, "./cmd/baton")
 }
 
-// Program builds the main package in the directory source against the released
-// commit, and returns the program's path in dir. The package can import what the
-// released module has or requires, and nothing of today's tree.
-func Program(dir, source string) (string, error) {
-	return build(filepath.Join(dir, filepath.Base(source)+"-released"), func(tree string) (string, error) {
-		return "./program", os.CopyFS(filepath.Join(tree, "program"), os.DirFS(source))
-	})
+// Program builds the main package in the directory source against a commit, and
+// returns the program's path in dir. The package can import what that commit's
+// module has or requires, and nothing of today's tree.
+func Program(dir, commit, source string) (string, error) {
+	tree, err := Extract(dir, commit)
+	if err != nil {
+		return "", err
+	}
+	if err := os.CopyFS(filepath.Join(tree, "program"), os.DirFS(source)); err != nil {
+		return "", err
+	}
+	return Build(tree, tree, "./program")
 }
 
-// Extract writes the released commit's files into the directory tree.
-func Extract(tree string) error {
+// Extract returns a directory in dir that has a commit's files. A later call finds
+// them there, so that its build can use what the first has compiled.
+func Extract(dir, commit string) (tree string, err error) {
+	tree = filepath.Join(dir, commit)
+	if _, err := os.Stat(tree); err == nil {
+		return tree, nil
+	}
 	root, err := output("", "git", "rev-parse", "--show-toplevel")
 	if err != nil {
-		return err
+		return "", err
 	}
-	archive := filepath.Join(tree, "released.tar")
-	if _, err := output(root, "git", "archive", "--output", archive, Commit); err != nil {
-		return fmt.Errorf("the released commit must be in the history (try git fetch --unshallow): %w", err)
+	archive := tree + ".tar"
+	if _, err := output(root, "git", "archive", "--prefix", commit+"/", "--output", archive, commit); err != nil {
+		return "", fmt.Errorf("commit %s must be in the history (try git fetch --unshallow): %w", commit, err)
 	}
-	if _, err := output(tree, "tar", "-xf", archive); err != nil {
-		return err
-	}
-	return os.Remove(archive)
+	_, err = output(dir, "tar", "-xf", archive)
+	return tree, err
 }
 
-// build compiles the package that prepare names in a copy of the released tree.
-func build(program string, prepare func(tree string) (pkg string, err error)) (string, error) {
-	program, err := filepath.Abs(program)
-	if err != nil {
-		return "", err
-	}
-	tree, err := os.MkdirTemp("", "baton-released-")
-	if err != nil {
-		return "", err
-	}
-	defer func() { _ = os.RemoveAll(tree) }()
-	if err := Extract(tree); err != nil {
-		return "", err
-	}
-	pkg, err := prepare(tree)
-	if err != nil {
-		return "", err
-	}
-	_, err = output(tree, "go", "build", "-buildvcs=false", "-ldflags=-s -w", "-o", program, pkg)
+// Build compiles the package pkg of the module in tree, and returns the program's path in dir.
+func Build(dir, tree, pkg string) (string, error) {
+	program := filepath.Join(dir, "bin", filepath.Base(pkg))
+	_, err := output(tree, "go", "build", "-buildvcs=false", "-ldflags=-s -w", "-o", program, pkg)
 	return program, err
 }
 

@@ -3,79 +3,68 @@
 package released_test
 
 import (
-	"errors"
-	"fmt"
-	"io"
-	"net/http"
-	"net/http/httptest"
 	"slices"
-	"strconv"
 	"strings"
-	"sync/atomic"
 	"testing"
 
 	"github.com/baton/baton"
 	"github.com/baton/baton/internal/testing/testserver"
-	"github.com/baton/baton/sqlguard"
 	"github.com/baton/baton/test/kinds"
 )
 
 const exitBusy, exitLost = 75, 76
 
-// What the released commit could do on which kind of store.
+// What each kind of store can do.
 var (
-	unknown          = []string{"kubernetes", "s3", "redis-redisson"}
-	withoutQueue     = []string{"redlock", "redis-plain", "redis-timestamp"}
-	withoutResponses = []string{"redlock", "zookeeper", "etcd"}
-	dialects         = map[string]sqlguard.Dialect{"sqlite": sqlguard.SQLite, "postgres": sqlguard.Postgres, "mysql": sqlguard.MySQL}
+	withoutQueue   = []string{"redlock", "redis-plain", "redis-timestamp", "redis-redisson"}
+	withoutResults = []string{"redlock", "zookeeper", "etcd"}
+	withoutHandles = []string{"redlock", "zookeeper"}
+	withoutMinHold = []string{"zookeeper"}
+	withSQL        = []string{"sqlite", "postgres", "mysql"}
+
+	// withOrders has the stores where marks and results travel with the lock, and one where they do not.
+	withOrders = []string{"redis", "redis-sentinel", "sqlite", "postgres", "mysql", "redis-plain"}
 )
 
-// The released command comes first, so today's meets a store that it laid out. A SQL
-// store has tables to make, so there today's also comes first, in another database.
-func TestTheReleasedCommandSharesAStoreWithTodays(t *testing.T) {
+// The release comes first, so today's code meets a store that it laid out. A SQL store
+// has tables to make, so there today's code also comes first, in another database.
+func TestTheReleaseSharesAStoreWithTodaysCode(t *testing.T) {
 	t.Parallel()
-	oldPath, newPath := built(t, releasedCommand), built(t, todaysCommand)
-	turns := make(chan struct{}, 3) // servers that start together starve each other
+	release, today := built(t, releasedBuild), built(t, todaysBuild)
 	for _, kind := range kinds.All {
-		if slices.Contains(unknown, kind.Name) {
-			continue
-		}
-		t.Run(kind.Name, func(t *testing.T) {
-			t.Parallel()
-			turns <- struct{}{}
-			t.Cleanup(func() { <-turns })
-			store := kind.Start(t)
-			// A waiter must be woken: no lapse or renewal comes in time to give it its turn.
-			ttl := "10m"
-			if kind.Name == "zookeeper" {
-				ttl = "1m" // the longest session that the server gives
+		onStore(t, kind, func(t *testing.T, store *testserver.Store) {
+			t.Run("released first", func(t *testing.T) { share(t, kind.Name, release.on(store), today.on(store)) })
+			if slices.Contains(withSQL, kind.Name) {
+				store = testserver.Database(t, store)
 			}
-			dialect, isSQL := dialects[kind.Name]
-			for _, releasedFirst := range []bool{true, false} {
-				if isSQL && !releasedFirst {
-					store = testserver.Database(t, store)
-				}
-				a, b := command{"released", oldPath, store.URL(), ttl}, command{"today", newPath, store.URL(), ttl}
-				if !releasedFirst {
-					a, b = b, a
-				}
-				t.Run(a.version+" first", func(t *testing.T) {
-					queued := !slices.Contains(withoutQueue, kind.Name)
-					t.Run("take turns", func(t *testing.T) { takeTurns(t, a, b, queued) })
-					t.Run("break", func(t *testing.T) { breakHold(t, a, b) })
-					if queued {
-						t.Run("shared", func(t *testing.T) { holdTogether(t, a, b, []string{"--shared"}, nil) })
-						t.Run("counted", func(t *testing.T) { holdTogether(t, a, b, []string{"--limit=2"}, []string{"--limit=2"}) })
-					}
-					if !slices.Contains(withoutResponses, kind.Name) {
-						t.Run("responses", func(t *testing.T) { replay(t, a, b) })
-					}
-					if isSQL {
-						t.Run("fences", func(t *testing.T) { shareFences(t, store, dialect, releasedFirst) })
-					}
-				})
+			t.Run("today first", func(t *testing.T) { share(t, kind.Name, today.on(store), release.on(store)) })
+			if slices.Contains(withOrders, kind.Name) {
+				t.Run("orders", func(t *testing.T) { shareOrders(t, kind.Name, release.on(store), today.on(store)) })
 			}
+			t.Run("revoking", func(t *testing.T) { revokeBeside(t, kind.Name, release.on(store), today.on(store)) })
 		})
+	}
+}
+
+func share(t *testing.T, kind string, a, b command) {
+	queued := !slices.Contains(withoutQueue, kind)
+	t.Run("take turns", func(t *testing.T) { takeTurns(t, a, b, queued) })
+	t.Run("break", func(t *testing.T) { breakHold(t, a, b) })
+	if queued {
+		t.Run("shared", func(t *testing.T) { holdTogether(t, a, b, []string{"--shared"}, nil) })
+		t.Run("counted", func(t *testing.T) { holdTogether(t, a, b, []string{"--limit=2"}, []string{"--limit=2"}) })
+	}
+	if !slices.Contains(withoutHandles, kind) {
+		t.Run("handles", func(t *testing.T) { passHandle(t, a, b) })
+	}
+	if !slices.Contains(withoutResults, kind) {
+		t.Run("responses", func(t *testing.T) { storeResponses(t, a, keyedJSON, keylessJSON, keyedForm, keylessForm)(b) })
+		t.Run("once", func(t *testing.T) { shareResults(t, a, b, "once") })
+		t.Run("run --once", func(t *testing.T) { shareSuccess(t, a, b) })
+	}
+	if slices.Contains(withSQL, kind) {
+		t.Run("sqlguard.Once", func(t *testing.T) { shareResults(t, a, b, "sqlguard.Once") })
+		t.Run("fences", func(t *testing.T) { shareFences(t, a, b) })
 	}
 }
 
@@ -137,10 +126,11 @@ func sameClaim(x, y baton.Claim) bool {
 	return x.Name == y.Name && x.State == y.State && x.Mode == y.Mode && x.Limit == y.Limit && x.Token == y.Token && x.Owner == y.Owner
 }
 
-// breakHold has b remove a's hold, which a must learn from its renewal.
+// breakHold has b break a's hold, which a must learn from its renewal. The release
+// removes the claim at once, and today's code waits until it has gone.
 func breakHold(t *testing.T, a, b command) {
 	name := lockName(t)
-	holder := a.claim(t, name, "--ttl", "4s")
+	holder := a.withTTL("4s").claim(t, name)
 	token := holder.token()
 	b.start(t, "break", name).end(0)
 	if next := b.claim(t, name, "--no-wait").end(0).token(); next <= token {
@@ -173,85 +163,46 @@ func holdTogether(t *testing.T, a, b command, mode, excluded []string) {
 	first.end(0)
 }
 
-// replay sends requests through a's proxy, and then through b's.
-func replay(t *testing.T, a, b command) {
-	var runs atomic.Int32
-	upstream := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
-		w.Header().Set("Location", "/orders/7")
-		w.WriteHeader(http.StatusCreated)
-		_, _ = fmt.Fprintf(w, "order %d", runs.Add(1))
-	}))
-	defer upstream.Close()
-	viaA, viaB := a.proxy(t, upstream.URL), b.proxy(t, upstream.URL)
-
-	// A request without a key is known by its body.
-	body := fmt.Sprintf(`{"item": "phone", "for": %q}`, a.version)
-	for i, key := range []string{a.version, ""} {
-		want := reply{http.StatusCreated, "/orders/7", "", fmt.Sprint("order ", i+1)}
-		if got := post(t, viaA, key, body); got != want {
-			t.Fatalf("key %q: %s answers %+v, want %+v", key, a.version, got, want)
-		}
-		want.replayed = "true"
-		if got := post(t, viaB, key, body); got != want {
-			t.Errorf("key %q: %s answers %+v, want %+v", key, b.version, got, want)
-		}
+// passHandle has b renew, use and release a hold that a has detached.
+func passHandle(t *testing.T, a, b command) {
+	name := lockName(t)
+	handle := strings.TrimSpace(a.start(t, "acquire", "--ttl", a.ttl, name).end(0).read("stdout"))
+	b.start(t, "renew", handle).end(0)
+	a.claim(t, name, "--no-wait").end(exitBusy)
+	token := func(c command) int64 {
+		return c.start(t, "run", "--held", handle, "--", "sh", "-c", "echo $BATON_TOKEN").end(0).token()
 	}
-	if got := post(t, viaB, a.version, `{"item": "kettle"}`); got.status != http.StatusUnprocessableEntity {
-		t.Errorf("the key with another body: %s answers %+v", b.version, got)
+	if passed, own := token(b), token(a); passed != own {
+		t.Errorf("%s finds token %d in the handle, and %s finds %d", b.version, passed, a.version, own)
+	}
+	b.start(t, "release", handle).end(0)
+	a.start(t, "renew", handle).end(exitLost)
+	a.claim(t, name, "--no-wait").end(0)
+}
+
+// shareResults has b find the result of a's run.
+func shareResults(t *testing.T, a, b command, guard string) {
+	key := lockName(t)
+	got := []string{a.call(t, guard, key, "phone", "order 1"), b.call(t, guard, key, "phone", "order 2"), b.call(t, guard, key, "kettle", "order 3")}
+	if want := []string{"ran order 1", "replayed order 1", "mismatch"}; !slices.Equal(got, want) {
+		t.Errorf("got %q, want %q", got, want)
 	}
 }
 
-func (c command) proxy(t *testing.T, upstream string) (url string) {
-	addr := testserver.Addr(t)
-	p := c.start(t, "proxy", "--listen", addr, "--upstream", upstream, "--caller", "header:X-User",
-		"--dedupe", "/orders", "--dedupe-for", "10m", "--wait", "1m")
-	testserver.Eventually(t, "the proxy listens", func() bool { return strings.Contains(p.read("stderr"), "listening") })
-	return "http://" + addr + "/orders?shop=1"
-}
-
-type reply struct {
-	status                   int
-	location, replayed, body string
-}
-
-func post(t *testing.T, url, key, body string) reply {
-	t.Helper()
-	r, err := http.NewRequestWithContext(t.Context(), http.MethodPost, url, strings.NewReader(body))
-	must(t, err)
-	r.Header.Set("X-User", "buyer")
-	r.Header.Set("Content-Type", "application/json")
-	if key != "" {
-		r.Header.Set("Idempotency-Key", key)
+// shareSuccess has b skip a command that has succeeded under a.
+func shareSuccess(t *testing.T, a, b command) {
+	run := func(c command) string {
+		return c.start(t, "run", "--once", "1d", lockName(t), "--", "echo", c.version).end(0).read("stdout")
 	}
-	res, err := http.DefaultClient.Do(r)
-	must(t, err)
-	defer func() { _ = res.Body.Close() }()
-	text, err := io.ReadAll(res.Body)
-	must(t, err)
-	return reply{res.StatusCode, res.Header.Get("Location"), res.Header.Get("Idempotent-Replayed"), string(text)}
+	if got := run(a) + run(b); got != a.version+"\n" {
+		t.Errorf("the runs were %q", got)
+	}
 }
 
 // shareFences has each version of sqlguard refuse a token below the other's.
-func shareFences(t *testing.T, store *testserver.Store, dialect sqlguard.Dialect, releasedFirst bool) {
-	name, db := lockName(t), testserver.DB(t, store)
-	a := func(token int64) string {
-		return output(t, "", built(t, releasedFence), store.URL(), name, strconv.FormatInt(token, 10))
-	}
-	b := func(token int64) string {
-		tx, err := db.BeginTx(t.Context(), nil)
-		must(t, err)
-		defer func() { _ = tx.Rollback() }()
-		err = sqlguard.New(db, dialect).Fence(t.Context(), tx, name, token)
-		if errors.Is(err, sqlguard.ErrStale) {
-			return "stale"
-		}
-		must(t, errors.Join(err, tx.Commit()))
-		return "passed"
-	}
-	if !releasedFirst {
-		a, b = b, a
-	}
-	got := []string{a(5), b(4), b(5), b(7), a(6), a(7)}
+func shareFences(t *testing.T, a, b command) {
+	fence := func(c command, token string) string { return c.call(t, "fence", lockName(t), token) }
+	got := []string{fence(a, "5"), fence(b, "4"), fence(b, "5"), fence(b, "7"), fence(a, "6"), fence(a, "7")}
 	if want := []string{"passed", "stale", "passed", "passed", "stale", "passed"}; !slices.Equal(got, want) {
 		t.Errorf("got %q, want %q", got, want)
 	}

@@ -1,10 +1,13 @@
 package scenario
 
 import (
+	"context"
 	"testing"
+	"time"
 
 	"github.com/baton/baton"
 	"github.com/baton/baton/driver/drivertest"
+	"github.com/baton/baton/internal/storekit"
 	"github.com/baton/baton/internal/testing/testserver"
 )
 
@@ -30,10 +33,49 @@ func lossFoundAtRelease(t *testing.T, s *site) {
 	holder, operator := s.client(t, endless), s.client(t)
 	holder.tap.deaf.Store(true)
 	lock := holder.lock()
-	check(t, operator.Break(t.Context(), t.Name()))
+	_, err := operator.Evict(t.Context(), t.Name(), 0)
+	check(t, err)
 	next := operator.lock()
 	wantError(t, "Unlock", lock.Unlock(t.Context()), baton.ErrLost)
 	operator.holdsAlone(next)
+}
+
+// brokenHolderStopsFirst has a holder that needs longer to stop than Break waits for a silent one.
+func brokenHolderStopsFirst(t *testing.T, s *site) {
+	holder, operator := s.client(t, endless), s.client(t)
+	holder.tap.deaf.Store(true)
+	lock, next := holder.lock(), operator.queue()
+	broken := make(chan error, 1)
+	go func() { broken <- operator.Break(t.Context(), t.Name()) }()
+	await(t, "the holder is told", lock.Context().Done())
+	time.Sleep(storekit.DefaultGrace)
+	next.stillWaits()
+	wantError(t, "Unlock", lock.Unlock(t.Context()), baton.ErrLost)
+	check(t, <-broken)
+	operator.holdsAlone(next.granted())
+}
+
+func deadHolderIsBroken(t *testing.T, s *site) {
+	holder, operator := s.faultyClient(t, endless), s.client(t)
+	holder.lock()
+	holder.cut()
+	ctx, cancel := context.WithTimeout(t.Context(), hangLimit)
+	defer cancel()
+	check(t, operator.Break(ctx, t.Name()))
+	operator.holdsAlone(operator.lock(baton.Wait(0)))
+}
+
+func minHoldOutlivesItsHolder(t *testing.T, s *site) {
+	const minHold = 4 * lease
+	holder, next := s.faultyClient(t), s.client(t)
+	began := time.Now()
+	holder.lock(baton.MinHold(minHold))
+	holder.cut()
+	lock := next.lock()
+	if early := minHold - time.Since(began); early > 0 {
+		t.Errorf("the name was free %v too early", early)
+	}
+	next.holdsAlone(lock)
 }
 
 func handOffInsideAProcess(t *testing.T, s *site) {

@@ -19,7 +19,10 @@ import (
 	"github.com/baton/baton/internal/testing/testserver"
 )
 
-var nameCount = flag.Int("names", 2000, "how many names NamesUsedOnce uses")
+var (
+	nameCount = flag.Int("names", 2000, "how many names NamesUsedOnce uses")
+	seed      = flag.Uint64("seed", 1, "chooses the deadlines of TinyDeadlines")
+)
 
 // inParallel calls f with 0 to n-1 from so many goroutines.
 func inParallel(t *testing.T, goroutines, n int, f func(i int) error) {
@@ -48,12 +51,14 @@ func tinyDeadlines(t *testing.T, s *site) {
 	holder := s.client(t, endless)
 	lock := holder.lock()
 	names := []string{t.Name(), t.Name() + "/a", t.Name() + "/b", t.Name() + "/c"}
+	t.Logf("seed %d", *seed)
 	var c *client
 	// Goroutines inherit the label, which tells them from those of other tests.
 	pprof.Do(t.Context(), pprof.Labels("test", t.Name()), func(ctx context.Context) {
 		c = s.client(t, endless)
 		inParallel(t, 2, 2000, func(i int) error {
-			ctx, cancel := context.WithTimeout(ctx, rand.N(2*time.Millisecond))
+			random := rand.New(rand.NewPCG(*seed, uint64(i))) // the same for call i, whichever goroutine makes it
+			ctx, cancel := context.WithTimeout(ctx, time.Duration(random.Int64N(int64(2*time.Millisecond))))
 			defer cancel()
 			err := c.Do(ctx, names[i%len(names)], func(context.Context) error { return nil })
 			if errors.Is(err, context.DeadlineExceeded) {

@@ -27,6 +27,9 @@ func readers(s *site) bool   { return s.features.Shared }
 
 // together mostly sleep, so they share a store at one time, each on its own name.
 var together = []scenario{
+	{"BrokenHolderStopsFirst", brokenHolderStopsFirst, nil},
+	{"DeadHolderIsBroken", deadHolderIsBroken, nil},
+	{"MinHoldOutlivesItsHolder", minHoldOutlivesItsHolder, func(s *site) bool { return s.features.MinHold }},
 	{"LongWait", longWait, nil},
 	{"PausedHolder", pausedHolder, processes},
 	{"HolderCutOff", holderCutOff((*client).cut), nil},
@@ -56,6 +59,7 @@ var alone = []scenario{
 	{"AwkwardNames", awkwardNames, nil},
 	{"TinyDeadlines", tinyDeadlines, nil},
 	{"MoreLocksThanConnections", moreLocksThanConnections, nil},
+	{"WeightedCallersShareAQuota", weightedCallersShareAQuota, queues},
 	{"NamesUsedOnce", namesUsedOnce, nil},
 	{"CallsKeepTheirDeadlines", callsKeepTheirDeadlines, processes}, // last, since it leaves claims to lapse
 }

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/baton/baton/driver"
+	"github.com/baton/baton/internal/storekit"
 	"github.com/baton/baton/internal/testing/testserver"
 	"github.com/baton/baton/test/link"
 )
@@ -65,6 +66,13 @@ func (tr trial) enqueueUnanswered(t *testing.T, fault func()) *claim {
 	c := newClaim(tr.name, long)
 	warm := newClaim(tr.name, long) // so that the name's parent node exists
 	warm.ask(t, tr.cut.Enqueue, driver.Holding)
+	testserver.Eventually(t, "the session has just been renewed", func() bool {
+		const shared = storekit.DefaultGrace / 8 // for how long a renewal serves other calls
+		time.Sleep(shared)
+		began := time.Now()
+		warm.ask(t, tr.cut.Renew, driver.Holding)
+		return time.Since(began) < shared/2
+	})
 	fault()
 	unanswered(t, func(ctx context.Context) error {
 		_, err := tr.cut.Enqueue(ctx, c.Claim)

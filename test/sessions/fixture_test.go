@@ -74,7 +74,11 @@ func newClaim(name string, ttl time.Duration) *claim {
 	var id [16]byte
 	_, _ = rand.Read(id[:]) // never fails
 	c := &claim{}
-	c.Claim = driver.Claim{Name: name, ID: hex.EncodeToString(id[:]), TTL: ttl, Notify: func(driver.Notice) { c.notices.Add(1) }}
+	c.Claim = driver.Claim{Name: name, ID: hex.EncodeToString(id[:]), TTL: ttl, Notify: func(n driver.Notice) {
+		if n.Ahead == "" { // that wakes nobody
+			c.notices.Add(1)
+		}
+	}}
 	return c
 }
 

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/baton/baton"
@@ -35,7 +36,7 @@ func (a *actor) step() {
 	first := a.rand.IntN(a.Names)
 	names := []string{LockName(first)}
 	features := a.locker.Driver().Features()
-	switch n := a.rand.IntN(12); {
+	switch n := a.rand.IntN(13); {
 	case n < 2 && features.Shared:
 		a.call("shared", names, baton.Shared())
 	case n < 4 && features.Counted:
@@ -50,7 +51,15 @@ func (a *actor) step() {
 		a.crowd(names)
 	case n == 7:
 		a.withPatience(func(ctx context.Context, opts ...baton.Option) error { return a.takeToPass(ctx, names[0], opts) })
-	case n < 10 && a.Steady:
+	case n == 8:
+		mode, how := "exclusive", []baton.Option(nil)
+		if features.Counted && a.rand.IntN(2) == 0 {
+			mode, how = "counted", []baton.Option{baton.Limit(Limit)}
+		}
+		a.withPatience(func(ctx context.Context, opts ...baton.Option) error {
+			return a.take(ctx, mode, names, func(ctx context.Context) error { return a.fanOut(ctx, names[0], how) }, append(opts, how...)...)
+		})
+	case n < 11 && a.Steady:
 		a.call("exclusive", []string{a.newID()})
 	default:
 		a.call("exclusive", names)
@@ -65,27 +74,38 @@ func (a *actor) call(mode string, names []string, how ...baton.Option) {
 
 // withPatience gives a call a random limit on its wait. A quarter have none.
 func (a *actor) withPatience(call func(context.Context, ...baton.Option) error) {
-	switch ctx := context.Background(); a.rand.IntN(8) {
+	ctx, opts, excused := a.waits(), []baton.Option(nil), []error{baton.ErrLost}
+	waits := ctx
+	switch a.rand.IntN(8) {
 	case 0:
-		a.expect(call(ctx, baton.Wait(0)), baton.ErrLost, baton.ErrBusy, baton.ErrUnavailable)
+		opts, excused = append(opts, baton.Wait(0)), append(excused, baton.ErrBusy, baton.ErrUnavailable)
 	case 1, 2:
-		a.expect(call(ctx, baton.Wait(a.upTo(2*time.Second))), baton.ErrLost, baton.ErrBusy, baton.ErrUnavailable)
+		opts, excused = append(opts, baton.Wait(a.upTo(2*time.Second))), append(excused, baton.ErrBusy, baton.ErrUnavailable)
 	case 3, 4, 5:
-		ctx, cancel := context.WithTimeout(ctx, a.upTo(time.Millisecond<<a.rand.IntN(12)))
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(ctx, a.upTo(time.Millisecond<<a.rand.IntN(12)))
 		defer cancel()
-		a.expect(call(ctx), baton.ErrLost, context.DeadlineExceeded)
-	default:
-		a.expect(call(ctx), baton.ErrLost)
+		excused = append(excused, context.DeadlineExceeded)
 	}
+	err := call(ctx, opts...)
+	a.expect(err, append(excused, waits.Err())...)
 }
 
-// crowd has several goroutines ask at once, so that they are neighbours in the
-// queue and the lock is handed off inside the process.
+// crowd has several goroutines ask within a moment, so that they gather, are
+// neighbours in the queue, and hand the lock off inside the process.
 func (a *actor) crowd(names []string) {
 	var all sync.WaitGroup
 	for i := range 4 {
 		member := a.newActor(fmt.Sprint(a.name, "/", i), a.rand.Uint64())
-		all.Go(func() { member.call("exclusive", names) })
+		all.Go(func() {
+			time.Sleep(time.Duration(i/2) * member.upTo(GatherLimit))
+			member.withPatience(func(ctx context.Context, opts ...baton.Option) error {
+				if len(opts) == 0 { // a try may wait for leftovers before it asks
+					opts = member.timedJoin()
+				}
+				return member.take(ctx, "exclusive", names, nil, opts...)
+			})
+		})
 	}
 	all.Wait()
 }
@@ -110,12 +130,38 @@ func (a *actor) nest(ctx context.Context, held int, opts []baton.Option) error {
 	})
 }
 
+// fanOut has several goroutines re-enter a hold, each of them twice over.
+func (a *actor) fanOut(ctx context.Context, name string, how []baton.Option) error {
+	var all sync.WaitGroup
+	var inside atomic.Int32
+	errs := make([]error, 3)
+	for i := range errs {
+		all.Go(func() {
+			errs[i] = a.locker.Do(context.WithoutCancel(ctx), name, func(ctx context.Context) error {
+				defer inside.Add(-1)
+				if inside.Add(1) > 1 && a.Turns {
+					a.expect(fmt.Errorf("two goroutines had re-entered %q at the same time", name))
+				}
+				time.Sleep(2 * time.Millisecond)
+				return a.locker.Do(context.WithoutCancel(ctx), name, func(context.Context) error { return nil }, how...)
+			}, how...)
+		})
+	}
+	all.Wait()
+	return errors.Join(errs...)
+}
+
 // take holds the names for a while.
 func (a *actor) take(ctx context.Context, mode string, names []string, inner func(context.Context) error, opts ...baton.Option) error {
 	var witnesses []*witness
 	err := a.locker.DoAll(ctx, names, func(ctx context.Context) error {
 		for _, name := range names {
 			lock := baton.Held(ctx, name)
+			mine := grant{name, lock.Token()}
+			if !a.grants.begin(mine) {
+				return nil
+			}
+			defer a.grants.end(mine)
 			w := a.watch(lock, a.newHold(lock, name, mode))
 			defer w.stop()
 			witnesses = append(witnesses, w)

@@ -12,9 +12,6 @@ import (
 // increment reads the register, and write writes it, also if the lock is lost by
 // then: only the token protects it.
 func (a *actor) increment(lock *baton.Lock, name string) (write func()) {
-	if a.Registers == "" {
-		return func() {}
-	}
 	op := Increment{Span: Span{From: Now()}, ID: a.newID(), Actor: a.name, Name: name, Token: lock.Token(), Outcome: Unknown}
 	var ok bool
 	op.Read, ok = access(a.Registers, name, op.Token, "")

@@ -8,16 +8,6 @@ import (
 	"github.com/baton/baton"
 )
 
-// The released Lock and Locker lack these methods.
-type (
-	detacher interface {
-		Detach(context.Context) (string, error)
-	}
-	attacher interface {
-		Attach(context.Context, string, ...baton.Option) (*baton.Lock, error)
-	}
-)
-
 // takeToPass takes a lock for another worker to finish with.
 func (a *actor) takeToPass(ctx context.Context, name string, opts []baton.Option) error {
 	lock, err := a.locker.Lock(ctx, name, opts...)
@@ -29,7 +19,7 @@ func (a *actor) takeToPass(ctx context.Context, name string, opts []baton.Option
 
 // attach goes on with another worker's hold, and sometimes passes it on again.
 func (a *actor) attach(d Detached) {
-	lock, err := any(a.locker).(attacher).Attach(context.Background(), d.Handle)
+	lock, err := a.locker.Attach(context.Background(), d.Handle)
 	if err != nil {
 		a.expect(err, baton.ErrLost, baton.ErrUnavailable)
 		return
@@ -44,13 +34,18 @@ func (a *actor) attach(d Detached) {
 
 // use works under an exclusive lock, and then detaches or unlocks it.
 func (a *actor) use(lock *baton.Lock, h Hold, pass bool) error {
+	mine := grant{h.Name, h.Token}
+	if !a.grants.begin(mine) {
+		return lock.Unlock(context.Background())
+	}
 	w := a.watch(lock, h)
 	write := a.increment(lock, h.Name)
 	a.work(lock)
 	write()
 	w.stop()
-	if d, ok := any(lock).(detacher); ok && pass && !a.draining.Load() {
-		handle, err := d.Detach(context.Background())
+	a.grants.end(mine)
+	if pass && !a.draining.Load() {
+		handle, err := lock.Detach(context.Background())
 		if err == nil {
 			a.tell(Report{Detached: &Detached{w.hold, handle}})
 			return nil

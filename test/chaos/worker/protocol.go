@@ -17,23 +17,34 @@ const JobEnv = "BATON_CHAOS_WORKER"
 // Limit is that of every counted claim.
 const Limit = 2
 
+// Wait is how long a store grants nothing after it may have forgotten claims, and how
+// long a revoked claim stays. A lease above it is a long one.
+const Wait = 10 * time.Second
+
+// Settling is how long a worker that was told to be quiet waits for names.
+const Settling = time.Second
+
+// namePrefix begins the names that the workers compete for.
+const namePrefix = "n"
+
 // A Job tells a worker process what to do.
 type Job struct {
 	Host      string // one letter, shared with the processes before and after
 	Worker    string // unique to the process
 	Seed      uint64
 	Store     string
-	Registers string // their URL, or empty to leave them alone
+	Registers string // their URL
 	Lease     time.Duration
 	Names     int           // how many the workers compete for
 	Probes    int           // how many names of the host's own a probe takes
 	Rest      time.Duration // the longest pause between two calls of an actor
 	Bug       string        // which to plant, if any
 	Steady    bool          // only short holds, and many names that are used once
+	Turns     bool          // goroutines that re-enter a hold must take turns
 }
 
 // LockName returns one of the names that the workers compete for.
-func LockName(i int) string { return fmt.Sprintf("n%02d", i) }
+func LockName(i int) string { return fmt.Sprintf("%s%02d", namePrefix, i) }
 
 // ProbeNames returns the names that only this host uses.
 func (j Job) ProbeNames(host string) (names []string) {
@@ -45,7 +56,9 @@ func (j Job) ProbeNames(host string) (names []string) {
 
 // An Order is one line to a worker.
 type Order struct {
+	Begin   bool          // open the store; it is the first order
 	Linger  time.Duration // take locks now, and end no hold before this reading of Now
+	Quiet   bool          // with Linger: take the names that come free within Settling, and then only renew
 	Attach  *Detached     // go on with this hold
 	Probe   bool          // take the host's own names, and report when that succeeds
 	Measure bool          // report usage
@@ -60,8 +73,9 @@ type Report struct {
 	Detached  *Detached  `json:",omitempty"`
 	Served    *Moment    `json:",omitempty"` // a probe was granted
 	Surprise  *Moment    `json:",omitempty"` // a result that the API rules out
+	Gathered  *Gathered  `json:",omitempty"`
 	Usage     *Usage     `json:",omitempty"`
-	Ready     bool       `json:",omitempty"`
+	Ready     bool       `json:",omitempty"` // for Begin, and then for other orders
 	Drained   bool       `json:",omitempty"`
 }
 
@@ -130,6 +144,11 @@ const (
 	Refused       Outcome = "refused"
 	RefusedInHold Outcome = "refused while holding"
 )
+
+// Gathered reports a waiter that its Locker did not send to the store at once.
+type Gathered struct {
+	Late bool // nor within GatherLimit
+}
 
 // Usage is what a process takes up. Heap is in bytes.
 type Usage struct{ Goroutines, Heap int }

@@ -26,12 +26,23 @@ type Bug func(d driver.Driver, ttl time.Duration) (driver.Driver, []baton.Option
 
 // Main does the job in the environment until the input ends.
 func Main(bugs map[string]Bug) {
-	w := &worker{out: json.NewEncoder(os.Stdout), hurry: make(chan struct{}, actors)}
+	w := &worker{out: json.NewEncoder(os.Stdout), hurry: make(chan struct{}, actors), grants: grants{atWork: map[grant]bool{}}}
 	if err := json.Unmarshal([]byte(os.Getenv(JobEnv)), &w.Job); err != nil {
 		panic(err)
 	}
+	w.setQuiet(false)
+	w.tell(Report{Ready: true})
+	in := json.NewDecoder(os.Stdin)
+	for o := new(Order); !o.Begin; { // what comes before was meant for the worker before
+		if in.Decode(o) != nil {
+			return
+		}
+	}
 	w.connect(bugs[w.Bug])
-	w.serve()
+	if w.Lease > Wait {
+		go w.breakAbandoned()
+	}
+	w.serve(in)
 }
 
 type worker struct {
@@ -41,9 +52,15 @@ type worker struct {
 	hurry    chan struct{} // ends an actor's rest
 	draining atomic.Bool
 	ids      atomic.Uint64
+	grants   grants
+	unsent   sync.Map // the owners of timed calls that have not reached the driver
 
 	mu  sync.Mutex
 	out *json.Encoder
+
+	quiet   sync.Mutex
+	calls   context.Context // ended while the worker is quiet
+	silence context.CancelFunc
 }
 
 func (w *worker) tell(r Report) {
@@ -67,6 +84,7 @@ func (w *worker) connect(bug Bug) {
 			log.Warn("open failed", "error", err)
 			continue
 		}
+		d = w.tapped(d)
 		opts := []baton.Option{baton.TTL(w.Lease), baton.Owner(w.Worker), baton.Logger(log)}
 		if bug != nil {
 			var more []baton.Option
@@ -87,13 +105,14 @@ func onSharedClock(_ []string, a slog.Attr) slog.Attr {
 	return a
 }
 
-func (w *worker) serve() {
+func (w *worker) serve(in *json.Decoder) {
 	var running sync.WaitGroup
+	w.askForAll(w.waits(), &running)
 	for i := range uint64(actors) {
 		running.Go(w.newActor(fmt.Sprint(w.Worker, "/", i), i).run)
 	}
 	w.tell(Report{Ready: true})
-	for in := json.NewDecoder(os.Stdin); ; {
+	for {
 		var o Order
 		switch err := in.Decode(&o); {
 		case err != nil:
@@ -116,13 +135,47 @@ func (w *worker) serve() {
 			}
 			w.tell(Report{Drained: true})
 		default:
+			w.setQuiet(o.Quiet)
 			w.lingerUntil(o.Linger)
+			if o.Quiet {
+				w.askForAll(context.Background(), &running, baton.Wait(Settling))
+			}
 		}
 	}
 }
 
 func (w *worker) newActor(name string, seed uint64) *actor {
 	return &actor{worker: w, name: name, rand: rand.New(rand.NewPCG(w.Seed, seed))}
+}
+
+// askForAll waits for each name on a goroutine of its own.
+func (w *worker) askForAll(ctx context.Context, running *sync.WaitGroup, opts ...baton.Option) {
+	for i := range w.Names {
+		a := w.newActor(w.Worker+"/all", w.ids.Add(1))
+		running.Go(func() {
+			err := a.take(ctx, "exclusive", []string{LockName(i)}, nil, opts...)
+			a.expect(err, baton.ErrLost, baton.ErrBusy, baton.ErrUnavailable, ctx.Err())
+		})
+	}
+}
+
+// setQuiet ends the actors' waits and keeps them from new ones, since any request
+// could reveal a loss to the store before a new process asks.
+func (w *worker) setQuiet(on bool) {
+	w.quiet.Lock()
+	defer w.quiet.Unlock()
+	if on {
+		w.silence()
+	} else if w.calls == nil || w.calls.Err() != nil {
+		w.calls, w.silence = context.WithCancel(context.Background())
+	}
+}
+
+// waits returns the context for a call.
+func (w *worker) waits() context.Context {
+	w.quiet.Lock()
+	defer w.quiet.Unlock()
+	return w.calls
 }
 
 func (w *worker) lingerUntil(end time.Duration) {
@@ -136,14 +189,14 @@ func (w *worker) lingerUntil(end time.Duration) {
 }
 
 // probe takes names that only this host uses, so that nothing delays it but the
-// store, and what earlier probes left there.
+// store, and what earlier probes left there, which lapses within the wait.
 func (w *worker) probe() {
 	for served := false; !served; time.Sleep(50 * time.Millisecond) {
 		w.expect(w.locker.DoAll(context.Background(), w.ProbeNames(w.Host), func(context.Context) error {
 			served = true
 			w.tell(Report{Served: &Moment{Host: w.Host, At: Now()}})
 			return nil
-		}), baton.ErrLost)
+		}, baton.TTL(min(w.Lease, Wait))), baton.ErrLost)
 	}
 }
 

@@ -1,4 +1,4 @@
-// Fence is built against the released commit. It offers a token to a fence, and
+// Fence is built against the first release. It offers a token to a fence, and
 // prints "passed" or "stale".
 //
 //	fence URL NAME TOKEN
