@@ -13,6 +13,7 @@ import (
 	"net"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -26,7 +27,7 @@ var (
 	workloadFlag = flag.String("workload", "", "workloads to run, with commas between (default all)")
 	durationFlag = flag.Duration("duration", 600*time.Millisecond, "how long one run is measured")
 	repeatsFlag  = flag.Int("repeats", 3, "runs of each lock")
-	holdFlag     = flag.Duration("hold", time.Minute, `how long the workload "shared" keeps its locks; "held" takes a third of it`)
+	holdFlag     = flag.Duration("hold", time.Minute, `how long the workload "shared" keeps its locks; "held" takes a third of it, and "overload" and "pools" a sixth`)
 	shrinkFlag   = flag.Int("shrink", 1, "divide the size of every crowd by this, for a trial")
 	outFlag      = flag.String("out", "", "a directory for results.md, which has all that is printed")
 	docsFlag     = flag.String("docs", "", "the directory of performance.md and chart.svg, whose figures are to be replaced")
@@ -49,8 +50,8 @@ func BenchmarkPeers(b *testing.B) {
 		hold: *holdFlag, shrink: *shrinkFlag, profiles: *profilesFlag, out: os.Stdout,
 	}
 	must(b, s.check())
-	if *docsFlag != "" && s.workloads != "" {
-		b.Fatal("-docs replaces a store's whole table, so it cannot go with -workload")
+	if *docsFlag != "" && s.workloads != "" && (s.stores != "" || !slices.Contains([]string{"orders,overload", "pools"}, strings.Join(words(s.workloads), ","))) {
+		b.Fatal("-docs replaces whole tables, so the only -workload that it can go with is orders,overload or pools, on all their stores")
 	}
 	if *outFlag != "" {
 		must(b, os.MkdirAll(*outFlag, 0o755))
@@ -64,6 +65,9 @@ func BenchmarkPeers(b *testing.B) {
 		if section := s.section(store); section != "" {
 			_, _ = fmt.Fprintf(s.out, "### %s in the manual\n\n%s\n", store, section)
 		}
+	}
+	if section := s.ordersSection(); section != "" {
+		_, _ = fmt.Fprintf(s.out, "### Orders in the manual\n\n%s\n", section)
 	}
 	if *docsFlag != "" {
 		must(b, s.updateManual(*docsFlag))
@@ -161,6 +165,20 @@ func TestARunReplacesOnlyItsOwnFiguresInTheManual(t *testing.T) {
 	}
 }
 
+func TestEveryWayToTakeAnOrderRefusesItsDuplicate(t *testing.T) {
+	at := endpointOf(redisserver.Start(t))
+	for _, c := range []contender{onLocker("once", subject, throughOnce), shops["redis"].byHand, onLocker("HTTP", subject, throughMiddleware)} {
+		for _, duplicate := range []bool{false, true} { // each client numbers its orders from 1
+			cl, err := c.open(at, oneBuyer)
+			must(t, err)
+			if _, err := cl.lock(t.Context(), "x"); (err != nil) != duplicate {
+				t.Errorf("%s: duplicate = %v, and the error is %v", c.name, duplicate, err)
+			}
+			cl.close()
+		}
+	}
+}
+
 func TestTheDelayHoldsBackEachReply(t *testing.T) {
 	const delay = 5 * time.Millisecond
 	conn, err := net.Dial("tcp", delayReplies(t, redisserver.Start(t).Addrs[0], delay))
@@ -183,7 +201,8 @@ func TestAHolderCountsTheHoldsThatItLost(t *testing.T) {
 	locker, err := baton.Open(t.Context(), url)
 	must(t, err)
 	defer func() { _ = locker.Close() }()
-	must(t, locker.Break(t.Context(), "job-1"))
+	_, err = locker.Evict(t.Context(), "job-1", 0)
+	must(t, err)
 	if got := h.finish(t); got != 1 || h.Held != 3 {
 		t.Errorf("%d are missing of %+v, want 1 of 3", got, h.tally)
 	}

@@ -12,14 +12,20 @@
 //	-workload wide,hot   see below; default all
 //	-duration 600ms      how long one run is measured
 //	-repeats 3           runs of each lock, taken in turn
-//	-hold 1m             how long "shared" keeps its locks; "held" takes a third of it
+//	-hold 1m             how long "shared" keeps its locks; "held" takes a third of it, "overload" and "pools" a sixth
 //	-shrink 10           divide the size of every crowd, for a trial
 //	-out DIR             also write all that is printed to results.md there
 //	-docs ../docs        replace the figures of performance.md, and chart.svg
 //	-profiles DIR        write a CPU profile of each run there
 //
 // Beside the peers run solo, wide, hot and sale. So do remote, delay and sale1ms, on
-// Redis by default and on another server when named. baton runs these alone:
+// Redis by default and on another server when named. These take orders, on redis,
+// postgres and mysql:
+//
+//	orders     first deliveries through once and the HTTP middleware, beside the recipe by hand
+//	overload   the same through once, with ten times more callers than are served at once
+//
+// baton runs these alone:
 //
 //	waiters   every store     2,000 waiters over 8 clients, against 100
 //	shared    every store     5,000 shared holders on one name, on all stores at once
@@ -28,6 +34,8 @@
 //	held      redis           100,000 holds on one client
 //	queue     redis           10,000 waiters on one client
 //	command   redis           one command after another
+//	pools     redis, postgres a tenth member joins a group with 1,000 shards, against 100
+//	clients   redis           the clients of baton serve, each against its own yardstick
 //
 // The first four use servers with their default settings, while another process
 // holds 20 other names. "Every store" leaves out Kubernetes, which has one workload:

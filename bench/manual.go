@@ -40,8 +40,8 @@ func (s *suite) section(store string) string {
 	return text
 }
 
-// updateManual replaces the figures of the stores that ran. The chart and the setting
-// are of all stores, so only a whole run replaces those.
+// updateManual replaces the figures of the stores that ran. The chart, the setting, the
+// orders and the pools are of several stores, so only a run of all of those replaces them.
 func (s *suite) updateManual(dir string) error {
 	parts := map[string]string{}
 	for _, store := range everyStore {
@@ -49,7 +49,13 @@ func (s *suite) updateManual(dir string) error {
 			parts[store] = section
 		}
 	}
-	if s.stores == "" {
+	if len(s.orderRows) == 2*len(orderStores) && len(s.overloadRows) == len(orderStores) {
+		parts["orders"] = s.ordersSection()
+	}
+	if len(s.poolRows) == 2*len(poolStores) {
+		parts["pools"] = table(poolHeader, s.poolRows)
+	}
+	if s.stores == "" && s.workloads == "" {
 		parts["setting"] = s.setting()
 		if err := os.WriteFile(filepath.Join(dir, "chart.svg"), []byte(chart(s.results)), 0o644); err != nil {
 			return err

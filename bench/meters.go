@@ -29,6 +29,13 @@ func readMeters(at endpoint) meters {
 	return meters{requests: segmentsSent(at.addr), serverCPU: cpuTime(at.pid)}
 }
 
+// ownCPU is the time that this process has used.
+func ownCPU() time.Duration {
+	var used unix.Timespec
+	_ = unix.ClockGettime(unix.CLOCK_PROCESS_CPUTIME_ID, &used) // every Linux has this clock
+	return time.Duration(used.Nano())
+}
+
 func (m meters) since(earlier meters) meters {
 	return meters{m.requests - earlier.requests, m.serverCPU - earlier.serverCPU}
 }

@@ -3,6 +3,7 @@
 package bench
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"fmt"
@@ -119,4 +120,17 @@ func openSetNX(at endpoint, w workload) (client, error) {
 			return func() error { return rdb.Del(context.Background(), name).Err() }, err
 		},
 	}, nil
+}
+
+// openRedisOrders is the recipe that people write by hand. It has no lease, so a key whose
+// process died cannot be told from one that is at work.
+func openRedisOrders(at endpoint, w workload) (client, error) {
+	const keep = 24 * time.Hour
+	rdb := goRedis(at, w)
+	return till(func(ctx context.Context, key string) error {
+		if first, err := rdb.SetNX(ctx, key, "started", keep).Result(); !first {
+			return cmp.Or(err, errDuplicate)
+		}
+		return rdb.Set(context.Background(), key, orderResult, keep).Err()
+	}).client(func() { _ = rdb.Close() }), nil
 }

@@ -3,6 +3,7 @@
 package bench
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"database/sql"
@@ -24,6 +25,8 @@ type dialect struct {
 	params                 string // added to the URL
 	create, insert, remove string // the lease table
 	lock, unlock           string // advisory locks
+
+	createOrders, startOrder, finishOrder string
 }
 
 var postgres = dialect{
@@ -32,6 +35,10 @@ var postgres = dialect{
 	remove: `DELETE FROM leases WHERE name = $1 AND id = $2`,
 	lock:   `SELECT pg_advisory_lock(hashtextextended($1, 0))`,
 	unlock: `SELECT pg_advisory_unlock(hashtextextended($1, 0))`,
+
+	createOrders: `CREATE TABLE IF NOT EXISTS orders (id text PRIMARY KEY, result bytea)`,
+	startOrder:   `INSERT INTO orders (id) VALUES ($1) ON CONFLICT DO NOTHING`,
+	finishOrder:  `UPDATE orders SET result = $1 WHERE id = $2`,
 }
 
 var mySQL = dialect{
@@ -41,6 +48,10 @@ var mySQL = dialect{
 	remove: `DELETE FROM leases WHERE name = ? AND id = ?`,
 	lock:   `DO GET_LOCK(?, 3600)`,
 	unlock: `DO RELEASE_LOCK(?)`,
+
+	createOrders: `CREATE TABLE IF NOT EXISTS orders (id VARBINARY(512) PRIMARY KEY, result BLOB)`,
+	startOrder:   `INSERT IGNORE INTO orders (id) VALUES (?)`,
+	finishOrder:  `UPDATE orders SET result = ? WHERE id = ?`,
 }
 
 func (d dialect) pool(at endpoint, w workload) (*sql.DB, error) {
@@ -79,9 +90,9 @@ func (d dialect) openLeaseTable(at endpoint, w workload, pause time.Duration) (c
 }
 
 // execute repeats a statement that MySQL chose as the victim of a deadlock.
-func execute(db *sql.DB, statement, name, id string) (rows int64, err error) {
+func execute(db *sql.DB, statement string, args ...any) (rows int64, err error) {
 	for {
-		result, err := db.Exec(statement, name, id)
+		result, err := db.Exec(statement, args...)
 		if err == nil {
 			return result.RowsAffected()
 		}
@@ -114,4 +125,23 @@ func (d dialect) openAdvisory(at endpoint, w workload) (client, error) {
 			}, nil
 		},
 	}, nil
+}
+
+// openOrders is the recipe that people write by hand. It leaves out the expiry of old
+// rows, which would only slow it.
+func (d dialect) openOrders(at endpoint, w workload) (client, error) {
+	db, err := d.pool(at, w)
+	if err != nil {
+		return client{}, err
+	}
+	if _, err := db.Exec(d.createOrders); err != nil {
+		return client{}, errors.Join(err, db.Close())
+	}
+	return till(func(_ context.Context, key string) error {
+		if rows, err := execute(db, d.startOrder, key); rows != 1 {
+			return cmp.Or(err, errDuplicate)
+		}
+		_, err := execute(db, d.finishOrder, orderResult, key)
+		return err
+	}).client(func() { _ = db.Close() }), nil
 }

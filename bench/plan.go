@@ -72,14 +72,14 @@ var stores = []store{
 			solo.name:         {faster(0.75), {requestsMetric, 2, true}},
 			remote.name:       {faster(0.95)},
 			wide.name:         {faster(2.2)},
-			hot.name:          {faster(0.85), waitsLess(0.25), {fairnessMetric, 0.99, true}},
+			hot.name:          {faster(0.9), waitsLess(0.2), {fairnessMetric, 0.99, true}},
 			delayed.name:      {faster(1.4)},
-			sale.name:         {faster(1.5)},
+			sale.name:         {faster(2)},
 			saleWithWork.name: {faster(1), waitsLess(0.25)},
 		},
 	},
-	sqlStore("postgres", pgserver.Start, postgres),
-	sqlStore("mysql", mysqlserver.Start, mySQL),
+	sqlStore("postgres", pgserver.Start, postgres, 1.2),
+	sqlStore("mysql", mysqlserver.Start, mySQL, 0.8),
 	quorumStore("zookeeper", zkserver.Start, contender{name: "go-zookeeper Lock", role: peer, open: openZKLock}),
 	quorumStore("etcd", etcdserver.Start, contender{name: "concurrency.Mutex", role: peer, open: openEtcdMutex}),
 	{name: "sqlite", start: sqliteserver.Start, targets: map[string][]target{solo.name: nil, wide.name: nil, hot.name: nil, sale.name: nil}},
@@ -88,15 +88,15 @@ var stores = []store{
 func quorumStore(name string, start func(testing.TB) *testserver.Store, native contender) store {
 	level := []target{faster(0.9)}
 	return store{name, start, []contender{native}, map[string][]target{
-		solo.name: level, wide.name: level, hot.name: level, sale.name: {faster(1.2)},
+		solo.name: level, wide.name: level, hot.name: {faster(1.2)}, sale.name: {faster(1.2)},
 	}}
 }
 
-func sqlStore(name string, start func(testing.TB) *testserver.Store, d dialect) store {
+func sqlStore(name string, start func(testing.TB) *testserver.Store, d dialect, onHot float64) store {
 	return store{
 		name, start,
 		append(polling("lease table", d.openLeaseTable), contender{name: "advisory lock", role: forScale, open: d.openAdvisory}),
-		map[string][]target{solo.name: {faster(0.6)}, wide.name: {faster(1)}, hot.name: {waitsLess(0.5)}, sale.name: {faster(1.5)}},
+		map[string][]target{solo.name: {faster(0.6)}, wide.name: {faster(1)}, hot.name: {faster(onHot), waitsLess(0.5)}, sale.name: {faster(1.5)}},
 	}
 }
 

@@ -27,8 +27,9 @@ var (
 	fairnessMetric = metric{"Jain's index", func(s sample) float64 { return s.fairness }, decimal, true}
 	requestsMetric = metric{"requests/cycle", func(s sample) float64 { return s.requests }, decimal, false}
 	cpuMetric      = metric{"server CPU/cycle", func(s sample) float64 { return float64(s.serverCPU) }, duration, false}
+	clientMetric   = metric{"client CPU/cycle", func(s sample) float64 { return float64(s.clientCPU) }, duration, false}
 
-	metrics = []metric{cyclesMetric, p50Metric, p99Metric, maxMetric, fairnessMetric, requestsMetric, cpuMetric}
+	metrics = []metric{cyclesMetric, p50Metric, p99Metric, maxMetric, fairnessMetric, requestsMetric, cpuMetric, clientMetric}
 )
 
 func whole(v float64) string   { return fmt.Sprintf("%.0f", v) }

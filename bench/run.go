@@ -76,6 +76,7 @@ type sample struct {
 	fairness      float64       // Jain's index of the goroutines' cycles
 	requests      float64       // a cycle
 	serverCPU     time.Duration // a cycle
+	clientCPU     time.Duration // a cycle
 	failures      int
 	failure       error // one of them
 }
@@ -147,7 +148,9 @@ func measure(c contender, at endpoint, w workload, length time.Duration) (sample
 	r.window.Store(&window{from, from.Add(length)})
 	time.Sleep(time.Until(from))
 	before := readMeters(at)
+	began, own := time.Now(), ownCPU() // reading the meters takes a good deal of it
 	time.Sleep(time.Until(from.Add(length)))
+	cores := (ownCPU() - own).Seconds() / time.Since(began).Seconds()
 	used := readMeters(at).since(before)
 
 	cancel()
@@ -159,7 +162,11 @@ func measure(c contender, at endpoint, w workload, length time.Duration) (sample
 	if !warm {
 		return sample{}, fmt.Errorf("not ready to be measured after %v", warmLimit)
 	}
-	return summarise(workers, used, length), nil
+	s := summarise(workers, used, length)
+	if s.cycles > 0 {
+		s.clientCPU = time.Duration(cores / s.cycles * float64(time.Second))
+	}
+	return s, nil
 }
 
 // within polls done, and reports whether it became true in time.

@@ -127,7 +127,7 @@ func (s *suite) runCommand(t testing.TB, at endpoint) {
 		times []float64
 	}{
 		{name: "`baton run x -- true`", args: []string{binary, "run", "--store", at.url, "x", "--", "true"}},
-		{name: "`redis-cli ping`", args: []string{testserver.Program(t, "redis-cli"), "-u", at.url, "ping"}},
+		{name: "`redis-cli ping`", args: []string{testserver.Program(t, "redis-cli"), "-u", "redis://" + at.addr, "ping"}},
 		{name: "`flock x true` (for scale)", args: []string{testserver.Program(t, "flock"), filepath.Join(dir, "x"), "true"}},
 	}
 	for range 20 * s.repeats {

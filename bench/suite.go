@@ -16,6 +16,7 @@ import (
 	"unicode"
 
 	"github.com/baton/baton/internal/testing/redisserver"
+	"github.com/baton/baton/internal/testing/testserver"
 )
 
 // A suite is one whole benchmark: what to run, and what came of it.
@@ -30,17 +31,21 @@ type suite struct {
 	results  []result
 	notes    map[string][]string // sentences for the manual, by store
 	verdicts []verdict
+
+	orderRows, overloadRows, poolRows [][]string
 }
 
-// alone lists the workloads that are not counted in cycles beside the peers, and their stores.
+// alone lists the workloads that do not run beside other locks, and their stores.
 var alone = map[string][]string{
-	"held": {"redis"}, "queue": {"redis"}, "command": {"redis"},
+	"held": {"redis"}, "queue": {"redis"}, "command": {"redis"}, "clients": {"redis"},
 	"waiters": queueStores, "shared": queueStores, "rush": {"redis", "sqlite"}, "killed": {"zookeeper"},
-	"leader": {"kubernetes"},
+	"leader": {"kubernetes"}, "orders": orderStores, "overload": orderStores, "pools": poolStores,
 }
 
 var (
 	queueStores = []string{"redis", "postgres", "mysql", "zookeeper", "etcd", "sqlite"} // those that are meant for crowds
+	orderStores = []string{"redis", "postgres", "mysql"}
+	poolStores  = []string{"redis", "postgres"}
 	everyStore  = slices.Concat(queueStores, []string{"kubernetes"})
 )
 
@@ -118,6 +123,15 @@ func (s *suite) run(step func(name string, part func(testing.TB))) {
 		}
 	}
 	for _, st := range stores {
+		if s.runs(st.name, "orders") {
+			step(st.name+" orders", func(t testing.TB) { s.orders(t, st) })
+		}
+		if s.runs(st.name, "overload") {
+			step(st.name+" overload", func(t testing.TB) { s.overload(t, st) })
+		}
+		if s.runs(st.name, "pools") {
+			step(st.name+" pools", func(t testing.TB) { s.pools(t, st) })
+		}
 		if s.runs(st.name, "waiters") {
 			step(st.name+" waiters", func(t testing.TB) { s.waiters(t, st) })
 		}
@@ -132,7 +146,7 @@ func (s *suite) run(step func(name string, part func(testing.TB))) {
 		name string
 		part func(testing.TB)
 	}{
-		{"held", onRedis(s.holdMany)}, {"queue", onRedis(s.queueMany)}, {"command", onRedis(s.runCommand)},
+		{"held", onRedis(s.holdMany)}, {"queue", onRedis(s.queueMany)}, {"command", onRedis(s.runCommand)}, {"clients", onRedis(s.clients)},
 		{"rush", s.rush}, {"killed", s.killLargeClient}, {"leader", func(t testing.TB) { onKubernetes(s, t) }},
 	} {
 		if slices.ContainsFunc(alone[one.name], func(store string) bool { return s.runs(store, one.name) }) {
@@ -145,29 +159,39 @@ func (s *suite) run(step func(name string, part func(testing.TB))) {
 // compare runs baton and its peers on one server.
 func (s *suite) compare(t testing.TB, st store) {
 	server := st.start(t)
-	// Whoever ran first would pay for cold caches, and for a JVM's compiler.
-	for _, c := range st.contenders(wide) {
-		if _, err := measure(c, endpointOf(server), wide, s.duration/2); err != nil {
-			t.Fatalf("%s: warming up with %s: %v", st.name, c.name, err)
-		}
-	}
+	s.warmUp(t, server, st.contenders(wide), wide)
 	for _, w := range s.comparedOn(st) {
-		at := endpointOf(server)
-		if w.delay > 0 {
-			at.addr = delayReplies(t, at.addr, w.delay)
-			at.url = server.URLFor([]string{at.addr})
-		}
-		r := result{store: st.name, workload: w}
-		for _, c := range st.contenders(w) {
-			r.series = append(r.series, series{contender: c})
-		}
-		s.takeTurns(t, r, at)
-		r.write(s.out)
+		r := s.contest(t, st.name, server, st.contenders(w), w)
 		s.results = append(s.results, r)
 		for _, target := range st.targets[w.name] {
 			s.verdicts = append(s.verdicts, r.judge(target))
 		}
 	}
+}
+
+// warmUp keeps whoever runs first from paying for cold caches, and for a JVM's compiler.
+func (s *suite) warmUp(t testing.TB, server *testserver.Store, all []contender, w workload) {
+	for _, c := range all {
+		if _, err := measure(c, endpointOf(server), w, s.duration/2); err != nil {
+			t.Fatalf("warming up with %s: %v", c.name, err)
+		}
+	}
+}
+
+// contest runs one workload, and prints its table.
+func (s *suite) contest(t testing.TB, store string, server *testserver.Store, all []contender, w workload) result {
+	at := endpointOf(server)
+	if w.delay > 0 {
+		at.addr = delayReplies(t, at.addr, w.delay)
+		at.url = server.URLFor([]string{at.addr})
+	}
+	r := result{store: store, workload: w}
+	for _, c := range all {
+		r.series = append(r.series, series{contender: c})
+	}
+	s.takeTurns(t, r, at)
+	r.write(s.out)
+	return r
 }
 
 // takeTurns runs each contender once in every round, beginning one later each
