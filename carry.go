@@ -44,7 +44,7 @@ func (w *waiter) carry(c *claim) error {
 			return w.carried(c, st)
 		}
 		if c.token != 0 || time.Since(w.began) > outageAfter && !storekit.IsNotNow(w.failure) { // an outage should be reported quickly
-			return unavailable(w.failure)
+			return storekit.Unavailable(w.failure)
 		}
 		if err := w.sleep(nil, storekit.AskedPause(w.failure, backoff(failures, w.ttl))); err != nil {
 			return err

@@ -184,13 +184,13 @@ func (c *claim) confirmHold(ctx context.Context, call func(context.Context, driv
 		case !c.stillHolds(st):
 			return lease{}, errNotThere
 		case st.Grace != nil && !c.isHeld(): // the hold may have ended on a server that this one replaced
-			err = unavailable(st.Grace)
+			err = storekit.Unavailable(st.Grace)
 		default:
 			var l lease
 			if l, err = newLease(sent, st, c.settings); err != nil || storekit.Left(l.until(), time.Now()) > 0 {
 				return l, err
 			}
-			err = unavailable(errSlow)
+			err = storekit.Unavailable(errSlow)
 		}
 		pause, again := retry(err, failures)
 		if !again || storekit.IsFinal(err) || errors.Is(err, ErrClosed) || ctx.Err() != nil {

@@ -17,7 +17,7 @@ var (
 	// ErrLost means that a hold ended before Unlock, so another may begin.
 	ErrLost = errors.New("lost")
 	// ErrUnavailable means that the store did not answer in time.
-	ErrUnavailable = errors.New("store unavailable")
+	ErrUnavailable = storekit.ErrUnavailable
 	// ErrClosed means that the Locker was closed.
 	ErrClosed = errors.New("locker closed")
 	// ErrInvalid means a bad name, option, handle or URL.
@@ -56,19 +56,15 @@ func lockError(name string, err error) error {
 	return fmt.Errorf("baton: lock %q: %w", name, err)
 }
 
-func unavailable(cause error) error {
-	return fmt.Errorf("%w: %w", ErrUnavailable, storekit.Cause(cause))
-}
-
 // storeError explains the failure of a request that is not retried.
 func storeError(ctx context.Context, err error) error {
 	switch {
 	case storekit.IsFinal(err):
 		return err
 	case ctx.Err() != nil:
-		return fmt.Errorf("%w (%w)", ctx.Err(), unavailable(err))
+		return fmt.Errorf("%w (%w)", ctx.Err(), storekit.Unavailable(err))
 	}
-	return unavailable(err)
+	return storekit.Unavailable(err)
 }
 
 // contextError matches both ctx.Err() and the cause, such as a lost outer hold.

@@ -32,11 +32,7 @@ func (g *gracePeriod) running() bool {
 // sitOutGrace waits until a store that has just started grants, so that the first
 // calls, with their own short waits, do not fail. It reports false if ctx is cancelled.
 func sitOutGrace(ctx context.Context, d driver.Driver, s *settings) bool {
-	reporter, ok := d.(driver.GraceReporter)
-	if !ok {
-		return true
-	}
-	grace := reporter.OpeningGrace()
+	grace := storekit.OpeningGrace(d)
 	if deadline, bounded := ctx.Deadline(); grace == nil || bounded && time.Until(deadline) <= grace.Left {
 		return true
 	}

@@ -13,10 +13,10 @@ import (
 
 	"github.com/baton/baton/driver"
 	"github.com/baton/baton/internal/holds"
+	"github.com/baton/baton/internal/storekit"
 )
 
 const (
-	maxName     = 512
 	maxOwner    = 256
 	minTTL      = 10 * time.Millisecond
 	maxDuration = 366 * 24 * time.Hour
@@ -209,8 +209,8 @@ func (s *settings) check(name string, f driver.Features) error {
 }
 
 func checkName(name string) error {
-	if name == "" || len(name) > maxName {
-		return fmt.Errorf("baton: %w lock name: it has %d bytes, and must have 1 to %d", ErrInvalid, len(name), maxName)
+	if name == "" || len(name) > storekit.MaxName {
+		return fmt.Errorf("baton: %w lock name: it has %d bytes, and must have 1 to %d", ErrInvalid, len(name), storekit.MaxName)
 	}
 	if !utf8.ValidString(name) {
 		return fmt.Errorf("baton: %w lock name %q: it is not UTF-8", ErrInvalid, name)

@@ -328,7 +328,7 @@ func (w *waiter) timedOut() error {
 		return err
 	}
 	if !w.blocked {
-		return unavailable(storekit.ErrNoAnswer)
+		return storekit.Unavailable(storekit.ErrNoAnswer)
 	}
 	return w.busy()
 }
@@ -336,9 +336,9 @@ func (w *waiter) timedOut() error {
 func (w *waiter) outage() error {
 	switch {
 	case w.failure != nil:
-		return unavailable(w.failure)
+		return storekit.Unavailable(w.failure)
 	case !w.asking.IsZero() && time.Since(w.asking) >= outageAfter:
-		return unavailable(storekit.ErrNoAnswer)
+		return storekit.Unavailable(storekit.ErrNoAnswer)
 	}
 	return nil
 }

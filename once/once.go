@@ -52,7 +52,7 @@ func New(locker *baton.Locker, opts ...Option) (*Guard, error) {
 	if locker == nil {
 		return nil, fmt.Errorf("once: %w locker: nil", driver.ErrInvalid)
 	}
-	g := &Guard{runner: runonce.Runner{Locker: locker, Prefix: "once/"}, keep: 24 * time.Hour}
+	g := &Guard{runner: runonce.Runner{Locker: locker, Prefix: results.OncePrefix}, keep: 24 * time.Hour}
 	for _, opt := range opts {
 		if opt == nil {
 			continue
@@ -88,7 +88,7 @@ func (g *Guard) Do(ctx context.Context, key string, payload []byte, fn func(cont
 	digest := results.Hash(payload)
 	var failed error
 	ran, err := g.runner.Do(ctx, runonce.Call{
-		IDs: []string{g.id(key)}, Keep: g.keep,
+		IDs: []string{results.OnceID(g.scope, key)}, Keep: g.keep,
 		Replay: func(stored []byte) (err error) {
 			result, err = results.Decode(stored, digest)
 			replayed = err == nil || errors.Is(err, ErrNotKept)
@@ -133,12 +133,7 @@ func (g *Guard) Forget(ctx context.Context, key string) error {
 	if err := results.CheckKey(key); err != nil {
 		return wrap(err)
 	}
-	return refusal(g.runner.Forget(ctx, g.id(key)))
-}
-
-// id is part of the stored format.
-func (g *Guard) id(key string) string {
-	return results.Hash([]byte("once"), []byte(g.scope), []byte(key)).String()
+	return refusal(g.runner.Forget(ctx, results.OnceID(g.scope, key)))
 }
 
 func refusal(err error) error {

@@ -8,9 +8,11 @@ import (
 	"text/tabwriter"
 	"time"
 
+	"github.com/spf13/cobra"
+
 	"github.com/baton/baton/driver"
 	"github.com/baton/baton/internal/rawurl"
-	"github.com/spf13/cobra"
+	"github.com/baton/baton/internal/storekit"
 )
 
 // A diagnosis is what "baton doctor" prints.
@@ -94,7 +96,7 @@ func (d *diagnosis) examine(cmd *cobra.Command) error {
 	}
 	// The findings may explain why a later step fails.
 	d.inspect(cmd.Context(), p.store)
-	if grace := openingGrace(p.store); grace != nil {
+	if grace := storekit.OpeningGrace(p.store); grace != nil {
 		d.Findings = append(d.Findings, finding{Check: "start", Verdict: driver.OK, Detail: grace.Error()})
 	}
 	for _, s := range []struct {

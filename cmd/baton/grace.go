@@ -49,21 +49,13 @@ func (*graceNotice) Enabled(context.Context, slog.Level) bool { return true }
 func (n *graceNotice) WithAttrs([]slog.Attr) slog.Handler     { return n }
 func (n *graceNotice) WithGroup(string) slog.Handler          { return n }
 
-// openingGrace returns the rest of the wait of a store that has just started, or nil.
-func openingGrace(d driver.Driver) *driver.Grace {
-	if reporter, ok := d.(driver.GraceReporter); ok {
-		return reporter.OpeningGrace()
-	}
-	return nil
-}
-
 // connectToLock is connect before a new hold. It sits out the wait of a store that has
 // just started, if the flags allow that long; if not, they end the attempt to lock.
 func (r *runner) connectToLock(ctx context.Context) error {
 	if err := r.connect(ctx); err != nil {
 		return err
 	}
-	grace := openingGrace(r.locker.Driver())
+	grace := storekit.OpeningGrace(r.locker.Driver())
 	if grace == nil {
 		return nil
 	}

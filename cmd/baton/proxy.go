@@ -15,6 +15,7 @@ import (
 	"github.com/baton/baton/cmd/baton/internal/proxy"
 	"github.com/baton/baton/driver"
 	"github.com/baton/baton/idempotent"
+	"github.com/baton/baton/internal/storekit"
 )
 
 func newProxy() *cobra.Command {
@@ -76,7 +77,7 @@ func serveProxy(cmd *cobra.Command, f *proxyFlags) error {
 		return err
 	}
 
-	if grace := openingGrace(locker.Driver()); grace != nil { // or its first requests would fail
+	if grace := storekit.OpeningGrace(locker.Driver()); grace != nil { // or its first requests would fail
 		config.Log.Warn("waiting for the store", "error", grace)
 		time.Sleep(grace.Left)
 	}

@@ -8,12 +8,14 @@ import (
 	"strings"
 	"time"
 
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+
 	"github.com/baton/baton"
 	"github.com/baton/baton/cmd/baton/internal/lastrun"
 	"github.com/baton/baton/driver"
+	"github.com/baton/baton/internal/holds"
 	"github.com/baton/baton/internal/runonce/results"
-	"github.com/spf13/cobra"
-	"github.com/spf13/pflag"
 )
 
 const (
@@ -104,7 +106,7 @@ func oneName(_ *cobra.Command, args []string) error {
 func (f *runFlags) settle() error {
 	given := f.set.Changed
 	if !given("ttl") {
-		f.ttl = max(defaultTTL, 4*min(f.grace, maxGrace))
+		f.ttl = max(defaultTTL, holds.LeaseFor(min(f.grace, maxGrace)))
 	}
 	if !given("grace") {
 		f.grace = f.ttl / 10
@@ -130,7 +132,7 @@ func (f *runFlags) settle() error {
 		return usagef("--min-hold needs --no-wait or --wait: without a limit every host would run the command in turn")
 	case f.busyCode < 0 || f.busyCode > 255:
 		return usagef("--busy-exit-code must be from 0 to 255")
-	case f.grace > f.ttl/4 && !given("held"):
+	case holds.LeaseFor(f.grace) > f.ttl && !given("held"):
 		return usagef("--grace %v does not fit a lease of %v: it may be a quarter of --ttl at most", f.grace, f.ttl)
 	case given("once") && (f.once < time.Millisecond || f.once > results.MaxDuration):
 		return usagef("--once must be above zero, from 1ms to 366d")
@@ -138,10 +140,9 @@ func (f *runFlags) settle() error {
 	return f.settlePool()
 }
 
-// ownMargin reports whether the grace needs more than the library's margin, which
-// is a fifth of whatever lease the store gives, and so always fits that.
+// ownMargin reports whether the grace needs more than the library's margin.
 func (f *runFlags) ownMargin() bool {
-	return f.set.Changed("grace") && f.grace > f.ttl/15 && !f.set.Changed("held")
+	return f.set.Changed("grace") && f.margin() > 0 && !f.set.Changed("held")
 }
 
 // graceWithin is the grace for a lease with this margin. The rest of the margin
@@ -153,8 +154,8 @@ func (f *runFlags) graceWithin(margin time.Duration) time.Duration {
 	return min(max(f.grace, f.inherited), margin/2)
 }
 
-// margin is the one to ask for with ownMargin. It is below a third of the lease.
-func (f *runFlags) margin() time.Duration { return max(f.ttl/5, f.grace+f.ttl/15) }
+// margin is the one to ask for with ownMargin.
+func (f *runFlags) margin() time.Duration { return holds.MarginFor(f.ttl, f.grace) }
 
 // limited reports whether the wait has an end. It is a try if f.wait is zero.
 func (f *runFlags) limited() bool { return f.noWait || f.set.Changed("wait") }

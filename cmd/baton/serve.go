@@ -115,7 +115,7 @@ func (f *serveFlags) open(ctx context.Context, cmd *cobra.Command, pid int) (*se
 		_ = d.Close()
 		return nil, err
 	}
-	if grace := openingGrace(d); grace != nil {
+	if grace := storekit.OpeningGrace(d); grace != nil {
 		notice.tell(grace)
 		storekit.Pause(ctx, grace.Left)
 	}

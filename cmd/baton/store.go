@@ -15,13 +15,14 @@ import (
 
 	"github.com/go-sql-driver/mysql"
 	"github.com/redis/go-redis/v9/logging"
+	"github.com/spf13/cobra"
+
 	"github.com/baton/baton"
 	"github.com/baton/baton/cmd/baton/internal/nestedrun"
 	"github.com/baton/baton/driver"
 	"github.com/baton/baton/internal/opening"
 	"github.com/baton/baton/internal/storekit"
 	_ "github.com/baton/baton/store/all"
-	"github.com/spf13/cobra"
 )
 
 // openTimeout is how long a subcommand that does not wait gives a store to let it in.
@@ -58,13 +59,10 @@ func openWithin(ctx context.Context, store string, limit time.Time, say func(str
 	}
 	tell := func(why error) { say("waiting for the store: " + why.Error()) }
 	d, err := driver.Open(opening.With(ctx, opening.Patience{Until: limit, Tell: tell}), store)
-	switch {
-	case err == nil:
-		return d, nil
-	case storekit.IsFinal(err):
-		return nil, fmt.Errorf("open: %w", err)
+	if err != nil {
+		return nil, fmt.Errorf("open: %w", storekit.GiveUp(err))
 	}
-	return nil, fmt.Errorf("open: %w: %w", baton.ErrUnavailable, storekit.Cause(err))
+	return d, nil
 }
 
 // newLocker closes the driver if an option is bad.

@@ -17,7 +17,7 @@ const (
 )
 
 // ExamineClock compares the two clocks of [Config.CheckClock], for a [driver.Examiner].
-func (s *Store) ExamineClock(ctx context.Context) driver.Finding {
+func ExamineClock(ctx context.Context, s *Store) driver.Finding {
 	return finding.Of("clock", s.examineClock(ctx))
 }
 

@@ -206,5 +206,5 @@ func request(ctx context.Context, timeout time.Duration, call func(context.Conte
 	if err == nil || storekit.IsFinal(err) {
 		return err
 	}
-	return errors.Join(context.Cause(ctx), fmt.Errorf("%w: %w", baton.ErrUnavailable, storekit.Cause(err)))
+	return errors.Join(context.Cause(ctx), storekit.Unavailable(err))
 }

@@ -5,10 +5,25 @@ package storekit
 import (
 	"context"
 	"errors"
+	"fmt"
 	"time"
 
 	"github.com/baton/baton/driver"
 )
+
+// ErrUnavailable is the error of that name in package baton.
+var ErrUnavailable = errors.New("store unavailable")
+
+// Unavailable returns an outage with this cause.
+func Unavailable(err error) error { return fmt.Errorf("%w: %w", ErrUnavailable, Cause(err)) }
+
+// GiveUp returns the failure of a request that is not sent again: an outage, unless it is final.
+func GiveUp(err error) error {
+	if IsFinal(err) {
+		return err
+	}
+	return Unavailable(err)
+}
 
 // IsFinal reports whether a driver's error says that nothing happened and that
 // a retry is useless.

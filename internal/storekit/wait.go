@@ -7,11 +7,6 @@ import (
 	"time"
 )
 
-// DefaultGrace is how long nothing new is granted after a store may have forgotten
-// claims. It is the default TTL, so holders that set none have been told by then.
-// It does not follow the longest lease, or one holder could stall a whole store.
-const DefaultGrace = 10 * time.Second
-
 // Pause waits for d, and reports false if ctx has ended.
 func Pause(ctx context.Context, d time.Duration) bool {
 	Sleep(ctx, d, nil)

@@ -46,8 +46,11 @@ func Prefix(prefix string) Option {
 }
 
 // FailoverGrace is how long this client begins no hold after it has seen that etcd
-// lost data. The default is 10 s, and 0 turns it off. In a URL it is failover_grace.
-func FailoverGrace(d time.Duration) Option { return func(s *Store) { s.grace = d } }
+// lost data. The default, also for less than 0, is 10 s, and 0 turns it off. In a URL
+// it is failover_grace.
+func FailoverGrace(d time.Duration) Option {
+	return func(s *Store) { s.grace = storekit.GraceOrDefault(d) }
+}
 
 // New returns a store that uses client and never closes it. It makes no request.
 func New(client *clientv3.Client, opts ...Option) *Store {

@@ -30,7 +30,7 @@ type api struct {
 	token             string
 	tokenFile         string // read for each request, since it is replaced while a pod runs
 	plugin            *plugin
-	acceptance        acceptance
+	logins            httpconn.Logins
 
 	multiplexed atomic.Bool // the latest answer came over HTTP/2
 	watches     atomic.Int32
@@ -104,15 +104,9 @@ func (a *api) send(ctx context.Context, method, path string, body []byte) (*http
 	resp, err := cmp.Or(login.client, a.client).Do(req)
 	if err == nil {
 		a.multiplexed.Store(resp.ProtoMajor > 1)
-		if a.plugin != nil {
-			if resp.StatusCode == http.StatusUnauthorized {
-				a.plugin.rejected(login)
-			}
-			login.token = "" // each run may print another, for the same login
-		}
-		if a.acceptance.passes(login.token, resp.StatusCode) {
+		if err := a.noteAnswer(login, resp.StatusCode); err != nil {
 			_ = resp.Body.Close()
-			return nil, &driver.NotNow{After: rejectedPause, Err: &statusError{resp.StatusCode, "it took this login before"}}
+			return nil, err
 		}
 	}
 	if _, bad := errors.AsType[*tls.CertificateVerificationError](err); bad {

@@ -7,11 +7,12 @@ import (
 	"strings"
 
 	"github.com/baton/baton/driver"
+	"github.com/baton/baton/driver/cas"
 )
 
 // Examine implements [driver.Examiner].
 func (s *Store) Examine(ctx context.Context) []driver.Finding {
-	return []driver.Finding{s.examineRights(ctx), s.ExamineClock(ctx)}
+	return []driver.Finding{s.examineRights(ctx), cas.ExamineClock(ctx, s.shared)}
 }
 
 func (s *Store) examineRights(ctx context.Context) driver.Finding {

@@ -6,17 +6,10 @@ import (
 	"net/http"
 	"os"
 	"strings"
-	"sync"
 	"time"
 
 	"github.com/baton/baton/driver"
 	"github.com/baton/baton/internal/storekit/address"
-)
-
-const (
-	// rejectionPasses is how long a server may reject a login that it has taken, until that counts as meant.
-	rejectionPasses = time.Minute
-	rejectedPause   = 250 * time.Millisecond
 )
 
 // A login is what one request identifies itself with.
@@ -38,26 +31,22 @@ func (a *api) login(ctx context.Context) (login, error) {
 	return login{token: strings.TrimSpace(string(token))}, nil
 }
 
-// An acceptance remembers the latest login that the server took. A server answers 401
-// also when it cannot reach whatever checks logins for it.
-type acceptance struct {
-	mu            sync.Mutex
-	token         *string // empty for a login without one
-	rejectedSince time.Time
-}
-
-// passes takes in an answer, and reports whether it is a 401 that may pass.
-func (a *acceptance) passes(token string, status int) bool {
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	switch {
-	case status < 300 || status == http.StatusNotFound || status == http.StatusConflict:
-		a.token, a.rejectedSince = &token, time.Time{}
-	case status == http.StatusUnauthorized && a.token != nil && *a.token == token:
-		if a.rejectedSince.IsZero() {
-			a.rejectedSince = time.Now()
-		}
-		return time.Since(a.rejectedSince) < rejectionPasses
+// noteAnswer takes in what the server made of a login. It returns an error for a 401 that may pass.
+func (a *api) noteAnswer(l login, status int) error {
+	token := l.token
+	if a.plugin != nil {
+		token = "" // each run may print another, for the same login
 	}
-	return false
+	switch {
+	case status < 300, status == http.StatusNotFound, status == http.StatusConflict:
+		a.logins.Accepted(token)
+	case status == http.StatusUnauthorized:
+		if a.plugin != nil {
+			a.plugin.rejected(l)
+		}
+		if a.logins.Rejected(token) {
+			return &driver.NotNow{After: 250 * time.Millisecond, Err: &statusError{status, "it took this login before"}}
+		}
+	}
+	return nil
 }

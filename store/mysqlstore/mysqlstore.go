@@ -63,8 +63,11 @@ func WithoutReplicas() Option { return func(s *settings) { s.alone = true } }
 
 // FailoverGrace sets how long nothing is granted after the server may have forgotten
 // locks in a failover, restart or restore, like the URL parameter "failover_grace".
-// The default is 10 s. Zero turns the wait off, which can give a second holder.
-func FailoverGrace(d time.Duration) Option { return func(s *settings) { s.grace = max(d, 0) } }
+// The default, also for less than zero, is 10 s. Zero turns the wait off, which can
+// give a second holder.
+func FailoverGrace(d time.Duration) Option {
+	return func(s *settings) { s.grace = storekit.GraceOrDefault(d) }
+}
 
 // Poll sets the longest pause between looks at a queue while a waiter is near
 // its front, like the URL parameter "poll". The default, also for zero or less,

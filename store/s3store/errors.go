@@ -5,8 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
-	"sync/atomic"
-	"time"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/smithy-go"
@@ -15,28 +13,6 @@ import (
 	"github.com/baton/baton/driver"
 	"github.com/baton/baton/internal/storekit/httpconn"
 )
-
-// rejectionPasses is how long a server may reject a login that it has accepted
-// before, until that counts as meant.
-const rejectionPasses = time.Minute
-
-// A login remembers how the server has taken this client's credentials.
-type login struct {
-	accepted      atomic.Bool               // ever
-	rejectedSince atomic.Pointer[time.Time] // nil while it is accepted
-}
-
-func (l *login) noteAccepted() {
-	l.accepted.Store(true)
-	l.rejectedSince.Store(nil)
-}
-
-// noteRejected reports whether the rejection may pass.
-func (l *login) noteRejected() bool {
-	l.rejectedSince.CompareAndSwap(nil, new(time.Now()))
-	since := l.rejectedSince.Load()
-	return l.accepted.Load() && (since == nil || time.Since(*since) < rejectionPasses)
-}
 
 func code(err error) string {
 	if failed, ok := errors.AsType[smithy.APIError](err); ok {
@@ -65,7 +41,7 @@ func (o *objects) classify(err error) error {
 		if cache, ok := o.client.Options().Credentials.(*aws.CredentialsCache); ok {
 			cache.Invalidate() // the next request fetches new ones
 		}
-		if o.login.noteRejected() {
+		if o.logins.Rejected("") {
 			return &driver.NotNow{Err: err}
 		}
 	case "XMinioServerNotInitialized": // it asks for a minute, and needs a second

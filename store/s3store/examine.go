@@ -11,6 +11,7 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/s3/types"
 
 	"github.com/baton/baton/driver"
+	"github.com/baton/baton/driver/cas"
 	"github.com/baton/baton/internal/storekit/finding"
 )
 
@@ -19,7 +20,7 @@ func (s *Store) Examine(ctx context.Context) []driver.Finding {
 	return []driver.Finding{
 		finding.Of("conditional writes", s.objects.examineConditions(ctx)),
 		finding.Of("lifecycle", s.objects.examineLifecycle(ctx)), finding.Of("versioning", s.objects.examineVersioning(ctx)),
-		s.ExamineClock(ctx),
+		cas.ExamineClock(ctx, s.shared),
 	}
 }
 

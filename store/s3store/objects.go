@@ -19,6 +19,7 @@ import (
 	smithyhttp "github.com/aws/smithy-go/transport/http"
 
 	"github.com/baton/baton/driver/cas"
+	"github.com/baton/baton/internal/storekit/httpconn"
 )
 
 // objects is the [cas.Backend] of one folder. It is no Deleter: some servers
@@ -30,7 +31,7 @@ type objects struct {
 	kmsKey         *string
 
 	conditions   conditions
-	login        login
+	logins       httpconn.Logins
 	listsFolders atomic.Bool // the server lists only prefixes that end in a slash
 }
 
@@ -59,7 +60,7 @@ func (o *objects) Load(ctx context.Context, key string) (cas.Record, cas.Clock, 
 	if err != nil && code(err) != "NoSuchKey" {
 		return cas.Record{}, cas.Clock{}, o.classify(err)
 	}
-	o.login.noteAccepted()
+	o.logins.Accepted("")
 	if err != nil {
 		date, _ := http.ParseTime(response(err).Header.Get("Date")) // package cas reports a missing one
 		return cas.Record{}, cas.Clock{Time: date, Precision: time.Second}, nil
@@ -92,7 +93,7 @@ func (o *objects) put(ctx context.Context, w cas.Write) (version string, now cas
 	default:
 		return "", now, o.classify(err)
 	}
-	o.login.noteAccepted()
+	o.logins.Accepted("")
 	return version, now, err
 }
 
@@ -118,7 +119,7 @@ func (o *objects) list(ctx context.Context, prefix string) (records []cas.Record
 		if err != nil {
 			return nil, now, o.classify(err)
 		}
-		o.login.noteAccepted()
+		o.logins.Accepted("")
 		for _, object := range page.Contents {
 			records = append(records, cas.Record{Key: strings.TrimPrefix(aws.ToString(object.Key), o.prefix), Size: int(aws.ToInt64(object.Size))})
 		}

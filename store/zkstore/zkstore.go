@@ -76,8 +76,11 @@ func ACL(acl ...zk.ACL) Option { return func(s *Store) { s.acl = slices.Clone(ac
 func TLS(config *tls.Config) Option { return func(s *Store) { s.tls = config } }
 
 // FailoverGrace is how long this client begins no hold after it has seen that ZooKeeper
-// lost data. The default is 10 s, and 0 turns it off. In a URL it is failover_grace.
-func FailoverGrace(d time.Duration) Option { return func(s *Store) { s.grace = d } }
+// lost data. The default, also for less than 0, is 10 s, and 0 turns it off. In a URL
+// it is failover_grace.
+func FailoverGrace(d time.Duration) Option {
+	return func(s *Store) { s.grace = storekit.GraceOrDefault(d) }
+}
 
 // New returns a store on the ensemble at these host:port addresses. It makes no
 // request.

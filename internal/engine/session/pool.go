@@ -243,10 +243,7 @@ func (p *Pool[S]) startGraceLocked() {
 }
 
 func (p *Pool[S]) graceLocked() *driver.Grace {
-	if left := time.Until(p.graceEnd); left > 0 {
-		return &driver.Grace{Left: left, Reason: "the store has lost data, and may have forgotten locks (see failover_grace)"}
-	}
-	return nil
+	return storekit.GraceUntil(p.graceEnd, "the store has lost data, and may have forgotten locks (see failover_grace)")
 }
 
 // Life returns a context that ends at Close.

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/baton/baton/driver"
+	"github.com/baton/baton/internal/storekit"
 )
 
 // The mark is a row of baton_claims that says which server last granted. No lock
@@ -86,13 +87,10 @@ type checkedMark struct {
 
 // grace returns what is left of the wait, if anything.
 func (c *checkedMark) grace() *driver.Grace {
-	if c == nil || !time.Now().Before(c.waitEnds) {
+	if c == nil {
 		return nil
 	}
-	return &driver.Grace{
-		Left:   time.Until(c.waitEnds),
-		Reason: "the database server may have forgotten locks in a failover, restart or restore (see failover_grace)",
-	}
+	return storekit.GraceUntil(c.waitEnds, "the database server may have forgotten locks in a failover, restart or restore (see failover_grace)")
 }
 
 func (d *Dialect) markKey() string {

@@ -2,7 +2,6 @@ package sqlstore
 
 import (
 	"fmt"
-	"math"
 	"time"
 
 	"github.com/baton/baton/driver"
@@ -21,9 +20,9 @@ func ReadPoll(params address.Params) (time.Duration, error) {
 
 // ReadGrace reads the parameter "failover_grace".
 func ReadGrace(params address.Params) (time.Duration, error) {
-	grace, err := params.Duration("failover_grace", storekit.DefaultGrace)
-	if err != nil || grace < 0 || grace > math.MaxInt64/2 {
-		return 0, fmt.Errorf("%w store URL: failover_grace=%q is not a duration such as 30s", driver.ErrInvalid, params["failover_grace"])
+	grace, err := params.Grace("failover_grace", storekit.DefaultGrace)
+	if err != nil {
+		return 0, fmt.Errorf("%w store URL: %w", driver.ErrInvalid, err)
 	}
 	return grace, nil
 }

@@ -10,6 +10,7 @@ import (
 
 	"github.com/baton/baton/driver"
 	"github.com/baton/baton/internal/redis/redisconn"
+	"github.com/baton/baton/internal/storekit"
 )
 
 const (
@@ -165,9 +166,9 @@ func (f *confirmation) grace() (*driver.Grace, error) {
 	}
 	v := f.view.Load()
 	if time.Until(v.opens) <= 0 {
-		return graceUntil(v.matures, freshReason), nil
+		return storekit.GraceUntil(v.matures, freshReason), nil
 	}
-	return graceUntil(later(v.opens, v.matures), "redis: the server may have forgotten locks in a failover, restart or flush (see failover_grace)"), nil
+	return storekit.GraceUntil(later(v.opens, v.matures), "redis: the server may have forgotten locks in a failover, restart or flush (see failover_grace)"), nil
 }
 
 func later(a, b time.Time) time.Time {

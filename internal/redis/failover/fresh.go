@@ -8,6 +8,7 @@ import (
 
 	"github.com/baton/baton/driver"
 	"github.com/baton/baton/internal/redis/redisconn"
+	"github.com/baton/baton/internal/storekit"
 )
 
 // A server that has just started may have had claims before, and then lost the record
@@ -67,13 +68,5 @@ func (g *Guard) OpeningGrace() *driver.Grace {
 			last = w.ends
 		}
 	}
-	return graceUntil(last, freshReason)
-}
-
-// graceUntil returns nil for a wait that is over.
-func graceUntil(end time.Time, reason string) *driver.Grace {
-	if left := time.Until(end); left > 0 {
-		return &driver.Grace{Left: left, Reason: reason}
-	}
-	return nil
+	return storekit.GraceUntil(last, freshReason)
 }

@@ -5,7 +5,6 @@ import (
 	"crypto/tls"
 	"errors"
 	"fmt"
-	"math"
 	"net/url"
 	"slices"
 	"strconv"
@@ -168,9 +167,9 @@ func (t *Target) readSettings() error {
 		t.Replicas = int(n)
 	}
 	for name, setting := range map[string]*time.Duration{"restart_grace": &t.RestartGrace, "failover_grace": &t.FailoverGrace} {
-		d, err := t.Params.Duration(name, *setting)
-		if err != nil || d < 0 || d > math.MaxInt64/2 {
-			return invalid(fmt.Sprintf("%s=%q is not a duration such as 30s", name, t.Params[name]))
+		d, err := t.Params.Grace(name, *setting)
+		if err != nil {
+			return invalid(err.Error())
 		}
 		*setting = d
 	}

@@ -15,10 +15,10 @@ import (
 
 	"github.com/baton/baton/driver"
 	"github.com/baton/baton/internal/redis/redisconn"
+	"github.com/baton/baton/internal/storekit"
 )
 
 const (
-	maxName  = 512
 	scanPage = 1000
 )
 
@@ -78,7 +78,7 @@ func (d *Driver) List(ctx context.Context, q driver.Query) ([]driver.Entry, erro
 // noName reports whether no lock could have this key.
 func (d *Driver) noName(key string) bool {
 	name := key[len(d.prefix):]
-	return name == "" || len(name) > maxName || !utf8.ValidString(name) || d.reservation(key) != ""
+	return name == "" || len(name) > storekit.MaxName || !utf8.ValidString(name) || d.reservation(key) != ""
 }
 
 // look returns the claim on one name.

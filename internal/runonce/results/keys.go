@@ -44,6 +44,14 @@ func Hash(parts ...[]byte) Digest {
 // String returns 64 hex digits.
 func (d Digest) String() string { return hex.EncodeToString(d[:]) }
 
+// OncePrefix begins the names of the locks of package once, and of "baton run --once".
+const OncePrefix = "once/"
+
+// OnceID is the stored ID of one of their keys.
+func OnceID(scope, key string) string {
+	return Hash([]byte("once"), []byte(scope), []byte(key)).String()
+}
+
 // CheckKey does not quote the key, which can be a secret.
 func CheckKey(key string) error {
 	if key == "" || len(key) > MaxKey {

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"math"
 	"net/url"
 	"regexp"
 	"slices"
@@ -196,6 +197,18 @@ func (p Params) Duration(name string, byDefault time.Duration) (time.Duration, e
 	d, err := time.ParseDuration(text)
 	if err != nil {
 		return 0, fmt.Errorf("%s=%q is not a duration such as 30s or 50ms", name, p[name])
+	}
+	return d, nil
+}
+
+// Grace is Duration for a wait such as failover_grace, which is added to times.
+func (p Params) Grace(name string, byDefault time.Duration) (time.Duration, error) {
+	d, err := p.Duration(name, byDefault)
+	switch {
+	case err != nil, d > math.MaxInt64/2:
+		return 0, fmt.Errorf("%s=%q is not a duration such as 30s", name, p[name])
+	case d < 0:
+		return 0, fmt.Errorf("%s=%q is not a duration such as 30s: it must not be negative", name, p[name])
 	}
 	return d, nil
 }

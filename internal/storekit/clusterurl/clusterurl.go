@@ -47,11 +47,8 @@ func Parse(text, defaultPort string) (t Target, err error) {
 	if err != nil {
 		return t, err
 	}
-	if t.Grace, err = params.Duration("failover_grace", storekit.DefaultGrace); err != nil {
+	if t.Grace, err = params.Grace("failover_grace", storekit.DefaultGrace); err != nil {
 		return t, err
-	}
-	if t.Grace < 0 {
-		return t, fmt.Errorf("failover_grace=%v must not be negative", t.Grace)
 	}
 	t.TLS, err = params.TLS(false)
 	return t, err

@@ -7,11 +7,11 @@ import (
 
 	"github.com/baton/baton"
 	"github.com/baton/baton/driver"
+	"github.com/baton/baton/internal/storekit"
 )
 
 const (
 	fenceFormat = 1 // also in each dialect's raise
-	maxName     = 512
 )
 
 // ErrStale is sqlguard.ErrStale.
@@ -31,8 +31,8 @@ func Invalid(format string, args ...any) error {
 // table as it goes: in tx, or on pool where that would commit tx.
 func (d *Dialect) Fence(ctx context.Context, tx, pool Tx, name string, token int64) error {
 	switch {
-	case name == "" || len(name) > maxName:
-		return Invalid("lock name: it has %d bytes, and must have 1 to %d", len(name), maxName)
+	case name == "" || len(name) > storekit.MaxName:
+		return Invalid("lock name: it has %d bytes, and must have 1 to %d", len(name), storekit.MaxName)
 	case token <= 0:
 		return Invalid("token %d for %q: a hold's token is above zero", token, name)
 	}

@@ -32,8 +32,8 @@ type Job struct {
 // results. [Job.Do] waits up to wait for an earlier run that has lost the name's lock.
 func Open(locker *baton.Locker, name string, wait time.Duration) (*Job, error) {
 	j := &Job{
-		runner: runonce.Runner{Locker: locker, Prefix: "once/", Wait: wait, RetryInterrupted: true},
-		name:   name, id: results.Hash([]byte("once"), []byte("baton run"), []byte(name)).String(),
+		runner: runonce.Runner{Locker: locker, Prefix: results.OncePrefix, Wait: wait, RetryInterrupted: true},
+		name:   name, id: results.OnceID("baton run", name),
 	}
 	return j, j.runner.Check()
 }

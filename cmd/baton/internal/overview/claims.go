@@ -56,10 +56,8 @@ func read(ctx context.Context, d driver.Driver, queries ...driver.Query) ([]Clai
 	claims, tag := []Claim{}, hex.EncodeToString([]byte(holds.HandleTag))
 	for _, q := range queries {
 		entries, err := storekit.Await(ctx, nil, func() ([]driver.Entry, error) { return d.List(ctx, q) })
-		if storekit.IsFinal(err) {
-			return nil, fmt.Errorf("list: %w", err)
-		} else if err != nil {
-			return nil, fmt.Errorf("list: %w: %w", baton.ErrUnavailable, storekit.Cause(err))
+		if err != nil {
+			return nil, fmt.Errorf("list: %w", storekit.GiveUp(err))
 		}
 		for _, e := range entries {
 			claims = append(claims, Claim{id: e.ID, Handle: strings.HasSuffix(e.ID, tag), Claim: baton.Claim{

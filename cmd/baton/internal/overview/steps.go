@@ -20,14 +20,13 @@ import (
 const stepSuffix = " (step)"
 
 const (
-	maxName   = 512
 	stepLease = 10 * time.Second
 	stepRetry = 3 * time.Second
 	stepDelay = time.Second // the longest that a step waits to be shown
 )
 
 // ShowsSteps reports whether a name leaves room for that of its steps' lock.
-func ShowsSteps(name string) bool { return len(name+stepSuffix) <= maxName }
+func ShowsSteps(name string) bool { return len(name+stepSuffix) <= storekit.MaxName }
 
 // ShowStep makes it known that process runs a step under a hold, until ctx ends. The step
 // does not depend on that, so failures are only retried. Closing the Locker waits for the release.

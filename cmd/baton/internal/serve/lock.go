@@ -50,15 +50,14 @@ func lockOptions(l *line, ttl time.Duration) []baton.Option {
 	grace, _ := l.duration("grace")
 	if d, given := l.duration("ttl"); given {
 		ttl, opts = d, append(opts, baton.TTL(d))
-	} else if grace > ttl/4 {
-		ttl = 4 * min(grace, math.MaxInt64/4)
+	} else if holds.LeaseFor(grace) > ttl {
+		ttl = holds.LeaseFor(grace)
 		opts = append(opts, baton.TTL(ttl))
 	}
-	switch {
-	case grace > ttl/4:
+	if holds.LeaseFor(grace) > ttl {
 		l.refuse("grace: %v does not fit a lease of %v; it may be a quarter of the ttl at most", grace, ttl)
-	case grace > ttl/15: // as for baton hold: the rest of the margin is for the store's clock
-		opts = append(opts, baton.Margin(max(ttl/5, grace+ttl/15)))
+	} else if margin := holds.MarginFor(ttl, grace); margin > 0 {
+		opts = append(opts, baton.Margin(margin))
 	}
 	return opts
 }
