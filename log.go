@@ -38,25 +38,26 @@ func (r *request) warn(what string, err error) {
 	r.log.Log(r.ctx, level, "baton: "+what, "lock", r.name, "error", err)
 }
 
-// logLongWait logs a wait once, with the holder. Waiters that are too many for the
-// log try again after their next answer.
-func (w *waiter) logLongWait() {
+// noteLongWait logs a wait once, with the holder, which it looks up if the store's
+// answers do not name it. Waiters that are too many try again after their next answer.
+func (w *waiter) noteLongWait() {
 	const what = "baton: still waiting"
 	level, waited := slog.LevelWarn, time.Since(w.began)
 	if w.standby {
 		level = slog.LevelInfo
 	}
-	if w.logged || waited < longWait || !w.log.Enabled(w.ctx, level) || !w.locker.warnings.due(what+level.String()) {
+	if w.lookup != nil || waited < longWait || w.holder != "" && !w.log.Enabled(w.ctx, level) || !w.locker.warnings.due(what+level.String()) {
 		return
 	}
-	w.logged = true
-	r, holder := w.request, w.holder
+	w.lookup = make(chan string, 1)
+	r, holder, lookup := w.request, w.holder, w.lookup
 	go func() {
-		if holder == "" { // the store's answers do not name it
+		if holder == "" {
 			if claims, _ := r.locker.list(r.locker.deadlines.forCall(r.ttl), holdersOf(r.name)); len(claims) > 0 {
 				holder = claims[0].Owner
 			}
 		}
+		lookup <- holder
 		r.log.Log(r.ctx, level, what, "lock", r.name, "waited", waited.Round(time.Millisecond), "holder", holder, "owner", r.owner)
 	}()
 }

@@ -65,6 +65,17 @@ func TestALongWaitIsLoggedWithAHolderThatTheAnswersDoNotName(t *testing.T) {
 	}, log.option())
 }
 
+func TestALongWaitsErrorNamesAHolderThatTheAnswersDoNot(t *testing.T) {
+	run(t, func(f *fixture) {
+		f.link.status = func(st *driver.Status) { st.Holder = "" }
+		f.hold(f.rival, "x")
+		_, err := f.locker.Lock(f.ctx, "x", baton.Wait(ttl))
+		if f.is(err, baton.ErrBusy); !strings.Contains(err.Error(), "held by rival") {
+			f.Error(err)
+		}
+	}, baton.Logger(slog.New(slog.DiscardHandler)))
+}
+
 func TestAStandbyLeaderDoesNotWarn(t *testing.T) {
 	var log warningLog
 	run(t, func(f *fixture) {

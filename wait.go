@@ -33,7 +33,7 @@ type waiter struct {
 	failure error     // of the latest request
 	blocked bool      // the latest answer was that another claim is ahead
 	holder  string
-	logged  bool // that the wait is long
+	lookup  chan string // gets the holder once a long wait has been noted; nil before
 
 	gathering *gathering // that was given the present claim to send, or nil
 	noted     bool       // the Locker's gatherings count the present claim
@@ -203,7 +203,7 @@ func (w *waiter) poll(c *claim) (driver.Status, error) {
 	switch {
 	case a.err == nil && (a.State == driver.Waiting || a.State == driver.Busy):
 		w.blocked, w.holder = true, cmp.Or(a.Holder, w.holder)
-		w.logLongWait()
+		w.noteLongWait()
 	case a.err != nil && storekit.IsFinal(a.err):
 		return a.Status, a.err
 	case a.err != nil:
@@ -320,7 +320,14 @@ func (w *waiter) block(wake <-chan struct{}, d time.Duration) (woken bool, err e
 	}
 }
 
-func (w *waiter) busy() error { return &BusyError{Name: w.name, Holder: w.holder} }
+func (w *waiter) busy() error {
+	select {
+	case found := <-w.lookup:
+		w.holder = cmp.Or(w.holder, found)
+	default:
+	}
+	return &BusyError{Name: w.name, Holder: w.holder}
+}
 
 // timedOut blames another claim only if the store says so.
 func (w *waiter) timedOut() error {

@@ -31,6 +31,7 @@ var together = []scenario{
 	{"DeadHolderIsBroken", deadHolderIsBroken, nil},
 	{"MinHoldOutlivesItsHolder", minHoldOutlivesItsHolder, func(s *site) bool { return s.features.MinHold }},
 	{"LongWait", longWait, nil},
+	{"LongWaitNamesTheHolder", longWaitNamesTheHolder, queues},
 	{"PausedHolder", pausedHolder, processes},
 	{"HolderCutOff", holderCutOff((*client).cut), nil},
 	{"HolderCannotSend", holderCutOff(func(c *client) { c.link.DropRequests() }), network},

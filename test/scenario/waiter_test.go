@@ -2,6 +2,7 @@ package scenario
 
 import (
 	"context"
+	"errors"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -84,6 +85,15 @@ func longWait(t *testing.T, s *site) {
 	}
 	unlock(t, lock)
 	unlock(t, second.granted())
+}
+
+func longWaitNamesTheHolder(t *testing.T, s *site) {
+	lock := s.client(t, endless, baton.Owner("web-2")).lock()
+	_, err := s.client(t, endless).Lock(t.Context(), t.Name(), baton.Wait(12*time.Second))
+	if busy, ok := errors.AsType[*baton.BusyError](err); !ok || busy.Holder != "web-2" {
+		t.Errorf("Lock = %v", err)
+	}
+	unlock(t, lock)
 }
 
 // writerAmongReaders keeps the name read-locked without a gap: each reader stays
