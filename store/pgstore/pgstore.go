@@ -108,7 +108,7 @@ func open(ctx context.Context, target *pgurl.Target) (driver.Driver, error) {
 		// attempts that hang would fill it.
 		config.ConnConfig.ConnectTimeout = setUpTimeout
 	}
-	if config.MaxConnLifetime == time.Hour { // pgx's default; on a full server, a holder would not get another
+	if !target.Params.Has("pool_max_conn_lifetime") { // pgx's default is an hour; on a full server, a holder would not get another
 		config.MaxConnLifetime = 0
 	}
 	config.ShouldPing = func(ctx context.Context, conn pgxpool.ShouldPingParams) bool {

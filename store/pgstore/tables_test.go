@@ -79,11 +79,13 @@ func withheldHistory(t *testing.T, s *testserver.Store) {
 func borrowedPoolWaits(t *testing.T, s *testserver.Store) {
 	pool := newPool(t, s.URL(), nil)
 	usual, hasty := pgstore.New(pool), pgstore.New(pool, pgstore.FailoverGrace(0))
-	defer func() { _, _ = usual.Close(), hasty.Close() }()
+	negative := pgstore.New(pool, pgstore.FailoverGrace(-1))
+	defer func() { _, _, _ = usual.Close(), hasty.Close(), negative.Close() }()
 	sqltest.Asks(t, usual, "a", false, 0)
 	sqltest.Exec(t, testserver.DB(t, s), "TRUNCATE baton_claims")
 	sqltest.Asks(t, usual, "a", true, 0)
 	sqltest.Asks(t, hasty, "b", false, 0)
+	sqltest.Asks(t, negative, "c", true, 0)
 }
 
 func rolesWithOwnSchemas(t *testing.T, s *testserver.Store) {
