@@ -19,6 +19,7 @@ import (
 	"github.com/baton/baton"
 	"github.com/baton/baton/cmd/baton/internal/nestedrun"
 	"github.com/baton/baton/cmd/baton/internal/watchdog"
+	"github.com/baton/baton/internal/storekit/password"
 )
 
 func newRun() *cobra.Command {
@@ -109,6 +110,7 @@ func startNestedWatchdog(guests []*nestedrun.Guest) (*watchdog.Watchdog, error) 
 	for _, guest := range guests {
 		conns = append(conns, guest.Conn())
 	}
+	defer password.HoldOff()() // the store is open by now, and may connect again
 	return watchdog.Start(conns...)
 }
 

@@ -132,6 +132,17 @@ func TestBadPasswordCommand(t *testing.T) {
 	}
 }
 
+func TestAPasswordCommandDoesNotOutliveTheRun(t *testing.T) {
+	t.Parallel()
+	h := newHost(t, redisserver.Start(t).URL())
+	h.env = append(h.env, "BATON_PASSWORD_COMMAND=sleep 600 & echo $! > pid; wait")
+	p := h.start(sh("true", "job")...)
+	pid := h.pid("pid")
+	p.signal(syscall.SIGTERM)
+	p.expect(exitSignal + int(syscall.SIGTERM))
+	testserver.Eventually(t, "the command's child is dead", func() bool { return !alive(pid) })
+}
+
 func TestPasswordCommandIsForOneStore(t *testing.T) {
 	t.Parallel()
 	h := newHost(t, "local")

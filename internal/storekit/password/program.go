@@ -20,7 +20,15 @@ const (
 var (
 	life, endLife = context.WithCancel(context.Background())
 	running       sync.RWMutex // each program holds it for reading
+	starting      sync.Mutex
 )
+
+// HoldOff keeps programs from starting until resume is called. It is for a caller that
+// opens descriptors for a child of its own, which they would inherit too.
+func HoldOff() (resume func()) {
+	starting.Lock()
+	return starting.Unlock
+}
 
 // Stop kills the programs that are running, which would outlive a process that exits.
 func Stop() {
@@ -41,7 +49,11 @@ func Output(program func(context.Context) *exec.Cmd) (string, error) {
 	isolate(cmd)
 	// An agent that the program has left running may keep the output open.
 	cmd.Stdout, cmd.WaitDelay = out, 250*time.Millisecond
-	err := cmd.Run()
+	resume := HoldOff()
+	err := cmd.Start()
+	if resume(); err == nil {
+		err = cmd.Wait()
+	}
 	text := strings.TrimRight(strings.TrimPrefix(out.text.String(), "\ufeff"), "\r\n")
 	switch exit, exited := errors.AsType[*exec.ExitError](err); {
 	case out.text.Len() > maxOutput:
