@@ -6,8 +6,9 @@ import (
 	"os"
 	"strings"
 
-	"github.com/baton/baton"
 	"github.com/spf13/cobra"
+
+	"github.com/baton/baton"
 )
 
 // The exit codes follow sysexits.h and the shell.

@@ -45,13 +45,15 @@ It is no error if nothing is on record. The exit code is 75 while the work runs.
 			} else {
 				what, found, err = f.forgetKey(cmd, locker)
 			}
-			switch {
-			case errors.Is(err, baton.ErrBusy):
-				return &exitError{exitBusy, fmt.Errorf("%s is running, so nothing was removed: %s", what, messageOf(err))}
+			switch busy, running := errors.AsType[*baton.BusyError](err); {
+			case running:
+				return &exitError{exitBusy, fmt.Errorf("%s is running, so nothing was removed: %w", what, busy)}
 			case err != nil:
 				return err
 			case found:
 				warn(what + " is forgotten, and its next try will run")
+			case len(args) == 1:
+				warn("nothing removed: this store has no record of " + what + "; a key goes after --request or --key")
 			default:
 				warn("nothing removed: this store has no record of " + what)
 			}

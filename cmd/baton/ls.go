@@ -8,10 +8,11 @@ import (
 	"text/tabwriter"
 	"time"
 
+	"github.com/spf13/cobra"
+
 	"github.com/baton/baton"
 	"github.com/baton/baton/cmd/baton/internal/overview"
 	"github.com/baton/baton/driver"
-	"github.com/spf13/cobra"
 )
 
 func newLs() *cobra.Command {

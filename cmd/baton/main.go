@@ -9,6 +9,8 @@ import (
 	"errors"
 	"os"
 	"runtime/debug"
+	"strconv"
+	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -70,9 +72,18 @@ redis+cluster, redlock, postgres, mysql, zookeeper, etcd, k8s and s3.`,
 		newVersion(),
 		newMan(),
 	)
+	root.SetFlagErrorFunc(plainNumberError)
 	refuseFlagSlips(root)
 	hideHelpTopics(root)
 	return root
+}
+
+// plainNumberError keeps the names of Go's functions out of the error for a bad number.
+func plainNumberError(_ *cobra.Command, err error) error {
+	if bad, ok := errors.AsType[*strconv.NumError](err); ok && bad.Func == "ParseInt" && errors.Is(bad, strconv.ErrSyntax) {
+		return errors.New(strings.Replace(err.Error(), bad.Error(), "it must be a whole number", 1))
+	}
+	return err
 }
 
 // hideHelpTopics keeps "baton help" from repeating a password in a topic that it

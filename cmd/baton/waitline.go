@@ -9,9 +9,10 @@ import (
 	"sync/atomic"
 	"time"
 
+	"golang.org/x/term"
+
 	"github.com/baton/baton"
 	"github.com/baton/baton/internal/storekit"
-	"golang.org/x/term"
 )
 
 // A waitLine tells a person what baton is waiting for, at a terminal or in the

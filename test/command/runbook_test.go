@@ -125,9 +125,10 @@ func TestForgetRefusesWhatItCannotDo(t *testing.T) {
 	} {
 		h.run(exitUsage, append([]string{"forget"}, args...)...).says(want)
 	}
-	h.run(0, "forget", "x").says("nothing removed")
+	h.run(0, "forget", "x").says("nothing removed", "--request")
+	h.run(exitUsage, "break", "x", "--token", "").says("--token", "a whole number")
 	h.run(0, "forget", "--request", " "+strings.Repeat("AB", 32)+"\n").says("nothing removed")
 	running := h.hold("--once", "1h", "x")
-	h.run(exitBusy, "forget", "x").says("is running")
+	h.run(exitBusy, "forget", "x").says("is running", "removed: busy, held by")
 	running.finish(0)
 }
