@@ -4,7 +4,7 @@ go 1.26.0
 
 require (
 	github.com/labstack/echo/v4 v4.16.6
-	github.com/baton/baton v0.0.0-20261231185731-d54674be2372
+	github.com/baton/baton v0.0.0-20261231202019-340522f4a687
 )
 
 require (

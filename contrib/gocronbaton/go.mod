@@ -6,7 +6,7 @@ require (
 	github.com/go-co-op/gocron/v2 v2.23.2
 	github.com/google/uuid v1.6.0
 	github.com/jonboulle/clockwork v0.5.0
-	github.com/baton/baton v0.0.0-20261231185731-d54674be2372
+	github.com/baton/baton v0.0.0-20261231202019-340522f4a687
 )
 
 require github.com/robfig/cron/v3 v3.0.1 // indirect

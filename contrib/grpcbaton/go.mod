@@ -3,7 +3,7 @@ module github.com/baton/baton/contrib/grpcbaton
 go 1.26.0
 
 require (
-	github.com/baton/baton v0.0.0-20261231185731-d54674be2372
+	github.com/baton/baton v0.0.0-20261231202019-340522f4a687
 	google.golang.org/grpc v1.83.2
 	google.golang.org/protobuf v1.36.12
 )
