@@ -115,7 +115,7 @@ type member struct {
 
 func TestAFleetMovesFromRedisToPostgresAsTheManualSays(t *testing.T) {
 	t.Parallel()
-	page, err := os.ReadFile("../../docs/stores.md")
+	page, err := os.ReadFile("../../docs/changing-stores.md")
 	locktest.Must(t, err)
 	block := func(language string) string {
 		return string(regexp.MustCompile("(?s)```" + language + "\n(.*?)```").FindSubmatch(page)[1])
