@@ -38,26 +38,50 @@ func (r *request) warn(what string, err error) {
 	r.log.Log(r.ctx, level, "baton: "+what, "lock", r.name, "error", err)
 }
 
-// noteLongWait logs a wait once, with the holder, which it looks up if the store's
-// answers do not name it. Waiters that are too many try again after their next answer.
-func (w *waiter) noteLongWait() {
+// logLongWait logs a wait once, with the holder. Waiters that are too many for the
+// log try again after their next answer.
+func (w *waiter) logLongWait() {
 	const what = "baton: still waiting"
 	level, waited := slog.LevelWarn, time.Since(w.began)
 	if w.standby {
 		level = slog.LevelInfo
 	}
-	if w.lookup != nil || waited < longWait || w.holder != "" && !w.log.Enabled(w.ctx, level) || !w.locker.warnings.due(what+level.String()) {
+	if w.logged || waited < longWait || !w.log.Enabled(w.ctx, level) || !w.locker.warnings.due(what+level.String()) {
 		return
 	}
-	w.lookup = make(chan string, 1)
-	r, holder, lookup := w.request, w.holder, w.lookup
+	w.logged = true
+	r, holder := w.request, w.holder
 	go func() {
-		if holder == "" {
-			if claims, _ := r.locker.list(r.locker.deadlines.forCall(r.ttl), holdersOf(r.name)); len(claims) > 0 {
-				holder = claims[0].Owner
-			}
+		if holder == "" { // the store's answers do not name it
+			holder = r.findHolder()
 		}
-		lookup <- holder
 		r.log.Log(r.ctx, level, what, "lock", r.name, "waited", waited.Round(time.Millisecond), "holder", holder, "owner", r.owner)
 	}()
+}
+
+// lookUpHolder finds a holder that the store's answers do not name, for the error of a long
+// wait. It does so shortly before the end, since an earlier holder may have left by then.
+func (w *waiter) lookUpHolder() {
+	if w.holder != "" || w.lookup != nil || w.try {
+		return
+	}
+	waited := time.Since(w.began)
+	left := w.timeout - waited
+	if deadline, ok := w.ctx.Deadline(); ok {
+		left = min(left, time.Until(deadline))
+	}
+	if left > longWait || waited+left <= longWait || !w.locker.warnings.due("a look at the holder") {
+		return
+	}
+	r, found := w.request, make(chan string, 1)
+	w.lookup = found
+	go func() { found <- r.findHolder() }()
+}
+
+// findHolder returns an owner label, or nothing.
+func (r *request) findHolder() string {
+	if claims, _ := r.locker.list(r.locker.deadlines.forCall(r.ttl), holdersOf(r.name)); len(claims) > 0 {
+		return claims[0].Owner
+	}
+	return ""
 }

@@ -65,15 +65,24 @@ func TestALongWaitIsLoggedWithAHolderThatTheAnswersDoNotName(t *testing.T) {
 	}, log.option())
 }
 
-func TestALongWaitsErrorNamesAHolderThatTheAnswersDoNot(t *testing.T) {
+func TestALongWaitsErrorNamesTheLatestHolderThoughTheAnswersDoNot(t *testing.T) {
 	run(t, func(f *fixture) {
 		f.link.status = func(st *driver.Status) { st.Holder = "" }
-		f.hold(f.rival, "x")
-		_, err := f.locker.Lock(f.ctx, "x", baton.Wait(ttl))
-		if f.is(err, baton.ErrBusy); !strings.Contains(err.Error(), "held by rival") {
+		first := f.hold(f.rival, "x")
+		go func() {
+			_ = f.rival.Do(f.ctx, "x", func(context.Context) error {
+				time.Sleep(time.Minute)
+				return nil
+			}, baton.Owner("second"))
+		}()
+		f.queued(2)
+		time.AfterFunc(30*time.Second, func() { f.ok(first.Unlock(f.ctx)) })
+		_, err := f.locker.Lock(f.ctx, "x", baton.Wait(time.Minute))
+		if f.is(err, baton.ErrBusy); !strings.Contains(err.Error(), "held by second") {
 			f.Error(err)
 		}
-	}, baton.Logger(slog.New(slog.DiscardHandler)))
+		time.Sleep(time.Minute)
+	})
 }
 
 func TestAStandbyLeaderDoesNotWarn(t *testing.T) {

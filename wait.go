@@ -33,7 +33,8 @@ type waiter struct {
 	failure error     // of the latest request
 	blocked bool      // the latest answer was that another claim is ahead
 	holder  string
-	lookup  chan string // gets the holder once a long wait has been noted; nil before
+	lookup  chan string // gets the holder that was looked up; nil until then
+	logged  bool        // that the wait is long
 
 	gathering *gathering // that was given the present claim to send, or nil
 	noted     bool       // the Locker's gatherings count the present claim
@@ -203,7 +204,8 @@ func (w *waiter) poll(c *claim) (driver.Status, error) {
 	switch {
 	case a.err == nil && (a.State == driver.Waiting || a.State == driver.Busy):
 		w.blocked, w.holder = true, cmp.Or(a.Holder, w.holder)
-		w.noteLongWait()
+		w.logLongWait()
+		w.lookUpHolder()
 	case a.err != nil && storekit.IsFinal(a.err):
 		return a.Status, a.err
 	case a.err != nil:
