@@ -10,6 +10,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/baton/baton"
+	"github.com/baton/baton/cmd/baton/internal/lastrun"
 	"github.com/baton/baton/driver"
 	"github.com/baton/baton/internal/storekit"
 )
@@ -51,7 +52,7 @@ With --force the claims go at once, so a live holder overlaps its successor.`,
 			if err != nil {
 				return err
 			}
-			locker, err := newLocker(&oneLook{Driver: d})
+			locker, err := newLocker(&oneLook{Driver: d, listings: map[driver.Query][]driver.Entry{}})
 			if err != nil {
 				return err
 			}
@@ -69,28 +70,34 @@ With --force the claims go at once, so a live holder overlaps its successor.`,
 	return cmd
 }
 
-// oneLook answers every List with the store's first listing. So the holders that
+// oneLook answers a query with the store's first listing for it. So the holders that
 // are broken are the ones that were described, and never a successor. Tokens could
 // not ensure that, since not every claim has one.
 type oneLook struct {
 	driver.Driver
-	mu      sync.Mutex
-	looked  bool
-	entries []driver.Entry
+	mu       sync.Mutex
+	listings map[driver.Query][]driver.Entry
 }
 
 func (d *oneLook) List(ctx context.Context, q driver.Query) (_ []driver.Entry, err error) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	if !d.looked {
-		d.entries, err = d.Driver.List(ctx, q)
-		d.looked = err == nil
+	entries, looked := d.listings[q]
+	if !looked {
+		if entries, err = d.Driver.List(ctx, q); err != nil {
+			return nil, err
+		}
+		d.listings[q] = entries
 	}
-	return slices.Clone(d.entries), err
+	return slices.Clone(entries), nil
 }
 
 // breakHolders returns what it did.
 func (f breakFlags) breakHolders(ctx context.Context, locker *baton.Locker, name string, say func(string)) (string, error) {
+	runs, err := locker.Holders(ctx, lastrun.LockOf(name)) // first, so that it shows no successor
+	if err != nil {
+		return "", err
+	}
 	holders, err := locker.Holders(ctx, name)
 	if err != nil || len(holders) == 0 {
 		return "nothing removed: nobody holds it", err
@@ -115,6 +122,10 @@ func (f breakFlags) breakHolders(ctx context.Context, locker *baton.Locker, name
 		removed, err = locker.BreakToken(ctx, name, holders[0].Token)
 	default:
 		err = locker.Break(ctx, name)
+	}
+	// A dead run with --once has left a second lock, which would keep the next run waiting.
+	if err == nil && len(runs) > 0 && slices.ContainsFunc(holders, func(c baton.Claim) bool { return c.Owner == runs[0].Owner }) {
+		_, err = locker.Evict(ctx, lastrun.LockOf(name), 0)
 	}
 	if !removed {
 		return "nothing removed: " + who + " has just left", err

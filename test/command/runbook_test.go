@@ -39,6 +39,23 @@ func TestRunbookForAStuckLock(t *testing.T) {
 	find(t, `^deploy is free`, h.output(blocks[0]))
 }
 
+func TestRunbookForAJobWithOnceThatDied(t *testing.T) {
+	t.Parallel()
+	for _, force := range []string{"", " --force"} {
+		t.Run("break"+force, func(t *testing.T) {
+			t.Parallel()
+			h, blocks := manualSection(t, "on-call.md", "A stuck lock", 2)
+			dead := h.hold("--ttl", "1d", "--once", "24h", "deploy")
+			dead.signal(syscall.SIGKILL)
+			token := find(t, `holding +exclusive +(\d+)`, h.output(blocks[0]))
+			h.shell("TOKEN=" + token + "\n" + strings.TrimSpace(blocks[1]) + force).expect(0)
+			find(t, `^No lock is held`, h.output("baton status"))
+			h.run(0, sh("echo ran >> runs", "-n", "--once", "24h", "deploy")...)
+			h.expectRuns("ran\n")
+		})
+	}
+}
+
 func TestRunbookForASkippedJob(t *testing.T) {
 	t.Parallel()
 	h, blocks := manualSection(t, "on-call.md", "A skipped job", 2)

@@ -33,10 +33,15 @@ type Job struct {
 func Open(locker *baton.Locker, name string, wait time.Duration) (*Job, error) {
 	j := &Job{
 		runner: runonce.Runner{Locker: locker, Prefix: results.OncePrefix, Wait: wait, RetryInterrupted: true},
-		name:   name, id: results.OnceID("baton run", name),
+		name:   name, id: idOf(name),
 	}
 	return j, j.runner.Check()
 }
+
+func idOf(name string) string { return results.OnceID("baton run", name) }
+
+// LockOf returns the name of the second lock that a run holds, inside that of its own name.
+func LockOf(name string) string { return results.OncePrefix + idOf(name) }
 
 func (j *Job) timesKey() string { return j.id + ":last" }
 
