@@ -4,7 +4,7 @@ go 1.26.0
 
 require (
 	github.com/labstack/echo/v4 v4.16.6
-	github.com/baton/baton v0.0.0-20261231202019-340522f4a687
+	github.com/baton/baton v0.0.0-20261231203649-ebc2de3ea9e7
 )
 
 require (

@@ -5,7 +5,7 @@ go 1.26.0
 require (
 	github.com/gin-contrib/gzip v1.2.6
 	github.com/gin-gonic/gin v1.12.0
-	github.com/baton/baton v0.0.0-20261231202019-340522f4a687
+	github.com/baton/baton v0.0.0-20261231203649-ebc2de3ea9e7
 )
 
 require (

@@ -6,7 +6,7 @@ require (
 	github.com/go-co-op/gocron/v2 v2.23.2
 	github.com/google/uuid v1.6.0
 	github.com/jonboulle/clockwork v0.5.0
-	github.com/baton/baton v0.0.0-20261231202019-340522f4a687
+	github.com/baton/baton v0.0.0-20261231203649-ebc2de3ea9e7
 )
 
 require github.com/robfig/cron/v3 v3.0.1 // indirect

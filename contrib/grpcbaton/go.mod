@@ -3,7 +3,7 @@ module github.com/baton/baton/contrib/grpcbaton
 go 1.26.0
 
 require (
-	github.com/baton/baton v0.0.0-20261231202019-340522f4a687
+	github.com/baton/baton v0.0.0-20261231203649-ebc2de3ea9e7
 	google.golang.org/grpc v1.83.2
 	google.golang.org/protobuf v1.36.12
 )
