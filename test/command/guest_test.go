@@ -29,15 +29,18 @@ func crowdBesideAnApplication(t *testing.T, server *testserver.Store, roles sqlt
 	h, app := newHost(t, roles.New(t, server, "jobs").URL()), roles.New(t, server, "app")
 	// No client can know of the others before it has connected. So while all start at
 	// once, the application may have to try again for a second, and later at most once.
+	// The test's own count of the waiters has its connection from before.
+	counter := testserver.DB(t, server)
+	sqltest.Exec(t, counter, "SELECT 1")
 	var retries atomic.Int32
 	retries.Store(10)
 	done, refusals := make(chan struct{}), make(chan []error)
 	go func() {
 		var failed []error
-		for inARow := int32(0); ; {
+		for left := retries.Load(); ; {
 			if err := app.Execute("SELECT 1"); err == nil {
-				inARow = 0
-			} else if inARow++; inARow > retries.Load() {
+				left = retries.Load()
+			} else if left--; left < 0 {
 				failed = append(failed, err)
 			}
 			select {
@@ -62,7 +65,7 @@ func crowdBesideAnApplication(t *testing.T, server *testserver.Store, roles sqlt
 	}
 	testserver.Eventually(t, "all are waiting", func() bool {
 		time.Sleep(200 * time.Millisecond)
-		return server.Size(t) == runs+1
+		return testserver.Claims(t, counter) == runs+1
 	})
 	retries.Store(1)
 	time.Sleep(4 * time.Second) // a renewal of each

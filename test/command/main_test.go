@@ -93,7 +93,8 @@ func (h *host) launch(cmd *exec.Cmd) *process {
 	}()
 	h.t.Cleanup(func() {
 		_ = cmd.Process.Kill()
-		if code := p.wait(); h.t.Failed() {
+		// Hundreds that were killed here with nothing to say would bury the failure.
+		if code := p.wait(); h.t.Failed() && (code != -1 || p.stdout.String()+p.stderr.String() != "") {
 			h.t.Logf("%.200q: exit code %d\nstdout: %.500s\nstderr: %.500s", cmd.Args[1:], code, &p.stdout, &p.stderr)
 		}
 	})

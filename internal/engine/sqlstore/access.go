@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math/rand/v2"
 	"sync/atomic"
 	"time"
 
@@ -33,12 +34,14 @@ type access struct {
 	used                 chan struct{} // signalled after a request
 
 	usage    atomic.Pointer[usage] // nil until it has been read
+	crowded  atomic.Bool           // the latest usage was above fair
+	beat     time.Time             // a random moment in the past, from which onBeat counts
 	listener atomic.Pointer[context.CancelFunc]
 }
 
 func newAccess(db Database, connections int) *access {
 	return &access{
-		db: db, regular: make(chan struct{}, max(1, connections-1)),
+		db: db, regular: make(chan struct{}, max(1, connections-1)), beat: time.Now().Add(-rand.N(renewalPeriod)),
 		single: make(chan struct{}, 1), beforeSingle: make(chan struct{}, 1), used: make(chan struct{}, 1),
 	}
 }

@@ -1,6 +1,7 @@
 package sqlstore
 
 import (
+	"cmp"
 	"context"
 	"time"
 
@@ -57,6 +58,8 @@ const (
 	longestRush = 5 * time.Second
 	// fewConnections is a limit that a client's own connection nearly fills.
 	fewConnections = 4
+	// renewalPeriod is the longest that the core lets a claim go without a renewal.
+	renewalPeriod = storekit.DefaultGrace / 3
 )
 
 // A usage is the limit that is nearest to being reached.
@@ -89,6 +92,7 @@ func (s *Store) readUsage(ctx context.Context, a *access) (u *usage, isNew bool)
 			next.Limit = l
 		}
 	}
+	a.crowded.Store(next.crowding() > fair)
 	if a.usage.Store(next); next.crowding() > fair {
 		a.stopListening()
 	}
@@ -121,6 +125,13 @@ func (s *Store) sitOutRush(ctx context.Context) {
 		db.CloseIdle(ctx, 0)
 		storekit.Pause(ctx, min(storekit.Backoff(n, 100*time.Millisecond, time.Second), time.Until(end)))
 	}
+}
+
+// onBeat shortens a waiter's pause so that it ends on the client's own beat. Clients that
+// started together would otherwise renew together, and all connect at once each time.
+func onBeat(recheck, sinceBeat time.Duration) time.Duration {
+	next := renewalPeriod - sinceBeat%renewalPeriod
+	return min(next, cmp.Or(recheck, next))
 }
 
 // mayListen reports whether the server has room for a connection that only listens.

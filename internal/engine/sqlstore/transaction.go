@@ -321,6 +321,9 @@ func (s *Store) answer(p *pending, st driver.Status, resent bool, r *result) {
 		p.Out.State = driver.Holding
 	case st.State == driver.Waiting:
 		s.await(p.In.ID, st.Token, r)
+		if a := s.access[Primary(s)]; a.crowded.Load() {
+			p.Out.Recheck = onBeat(st.Recheck, time.Since(a.beat))
+		}
 	default:
 		s.waiters.Remove(p.In.ID)
 	}

@@ -48,17 +48,23 @@ func SQLStore(server *Process, connect func(*url.URL) (*sql.DB, error), urlFor f
 	if server != nil {
 		s.Nodes, s.Addrs = []*Process{server}, []string{server.Addr}
 	}
-	s.Size = func(t testing.TB) (rows int) {
+	s.Size = func(t testing.TB) int {
 		t.Helper()
 		db := DB(t, s)
 		defer func() { _ = db.Close() }()
-		err := db.QueryRow("SELECT count(*) FROM baton_claims WHERE id <> '1'").Scan(&rows) // without the server's mark
-		if err != nil && !missingTable(err) {
-			t.Fatal(err)
-		}
-		return rows
+		return Claims(t, db)
 	}
 	return s
+}
+
+// Claims counts the claims in a SQL store.
+func Claims(t testing.TB, db *sql.DB) (rows int) {
+	t.Helper()
+	err := db.QueryRow("SELECT count(*) FROM baton_claims WHERE id <> '1'").Scan(&rows) // without the server's mark
+	if err != nil && !missingTable(err) {
+		t.Fatal(err)
+	}
+	return rows
 }
 
 // missingTable recognises a store that no client has opened yet.
