@@ -5,8 +5,6 @@ import (
 	"testing"
 	"time"
 
-	"golang.org/x/sync/errgroup"
-
 	"github.com/baton/baton/driver"
 	"github.com/baton/baton/internal/testing/testserver"
 	_ "github.com/baton/baton/store/all"
@@ -30,7 +28,6 @@ var together = []scenario{
 	{"BrokenHolderStopsFirst", brokenHolderStopsFirst, nil},
 	{"DeadHolderIsBroken", deadHolderIsBroken, nil},
 	{"MinHoldOutlivesItsHolder", minHoldOutlivesItsHolder, func(s *site) bool { return s.features.MinHold }},
-	{"LongWait", longWait, nil},
 	{"LongWaitNamesTheHolder", longWaitNamesTheHolder, queues},
 	{"PausedHolder", pausedHolder, processes},
 	{"HolderCutOff", holderCutOff((*client).cut), nil},
@@ -66,21 +63,22 @@ var alone = []scenario{
 }
 
 // TestScenarios starts its subtests from goroutines, since t.Parallel cannot
-// bound the stores that are up at once apart from the tests that sleep on them.
+// bound the stores that are at work apart from the tests that sleep on them.
 func TestScenarios(t *testing.T) {
-	var stores errgroup.Group
-	stores.SetLimit(4)
+	var stores sync.WaitGroup
+	atWork := make(chan struct{}, 4)
 	run := func(name string, start func(*testing.T) *site) {
-		stores.Go(func() error {
-			t.Run(name, func(t *testing.T) { start(t).runAll(t) })
-			return nil
+		atWork <- struct{}{}
+		stores.Go(func() {
+			defer func() { <-atWork }()
+			t.Run(name, func(t *testing.T) { start(t).runAll(t, atWork) })
 		})
 	}
 	run("memory", func(*testing.T) *site { return memorySite() })
 	for _, kind := range kinds.All {
 		run(kind.Name, func(t *testing.T) *site { return &site{kind: kind, store: kind.Start(t)} })
 	}
-	_ = stores.Wait()
+	stores.Wait()
 }
 
 // A site is one running store.
@@ -100,15 +98,20 @@ func memorySite() *site {
 	}}}
 }
 
-func (s *site) runAll(t *testing.T) {
+// runAll has a place in atWork, and gives it up while only the long wait is left.
+func (s *site) runAll(t *testing.T, atWork chan struct{}) {
 	s.run(t, scenario{"ColdStart", coldStart, processes})
 	s.features = s.client(t).Driver().Features()
-	var wg sync.WaitGroup
+	var long, wg sync.WaitGroup
+	long.Go(func() { s.run(t, scenario{"LongWait", longWait, nil}) })
 	for _, sc := range together {
 		wg.Go(func() { s.run(t, sc) })
 		time.Sleep(250 * time.Millisecond) // logins are costly, and all at once would starve renewals
 	}
 	wg.Wait()
+	<-atWork
+	long.Wait()
+	atWork <- struct{}{}
 	for _, sc := range alone {
 		if !t.Failed() { // or its claims may be left
 			s.run(t, sc)
