@@ -105,8 +105,8 @@ func (s *site) runAll(t *testing.T, atWork chan struct{}) {
 	var long, wg sync.WaitGroup
 	long.Go(func() { s.run(t, scenario{"LongWait", longWait, nil}) })
 	for _, sc := range together {
-		wg.Go(func() { s.run(t, sc) })
 		time.Sleep(250 * time.Millisecond) // logins are costly, and all at once would starve renewals
+		wg.Go(func() { s.run(t, sc) })
 	}
 	wg.Wait()
 	<-atWork

@@ -129,8 +129,9 @@ func (s *Store) sitOutRush(ctx context.Context) {
 
 // onBeat shortens a waiter's pause so that it ends on the client's own beat. Clients that
 // started together would otherwise renew together, and all connect at once each time.
-func onBeat(recheck, sinceBeat time.Duration) time.Duration {
-	next := renewalPeriod - sinceBeat%renewalPeriod
+func (a *access) onBeat(recheck, ttl time.Duration) time.Duration {
+	period := max(time.Millisecond, min(ttl/3, renewalPeriod))
+	next := period - time.Since(a.beat)%period
 	return min(next, cmp.Or(recheck, next))
 }
 

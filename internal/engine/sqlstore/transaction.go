@@ -322,7 +322,7 @@ func (s *Store) answer(p *pending, st driver.Status, resent bool, r *result) {
 	case st.State == driver.Waiting:
 		s.await(p.In.ID, st.Token, r)
 		if a := s.access[Primary(s)]; a.crowded.Load() {
-			p.Out.Recheck = onBeat(st.Recheck, time.Since(a.beat))
+			p.Out.Recheck = a.onBeat(st.Recheck, p.In.TTL)
 		}
 	default:
 		s.waiters.Remove(p.In.ID)

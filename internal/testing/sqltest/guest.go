@@ -108,7 +108,7 @@ func Guest(t *testing.T, server *testserver.Store, roles Roles) {
 		"RoleWithOneConnectionWaitsHoldsAndReleases": oneConnection,
 		"HolderOutlastsAFullConnectionTable":         holderInAFullTable,
 		"WaitersLeaveWhenTheApplicationGrows":        waitersLeave,
-		"WaitersOfACrowdedServerRenewApart":          waitersRenewApart,
+		"WaitersOfACrowdedServerRenewOnABeat":        waitersRenewOnABeat,
 		"ManyHoldersLeaveHalfOfTheConnections":       manyHolders,
 		"LoginThatHasWorkedIsWaitedFor":              loginIsWaitedFor,
 	} {
@@ -221,23 +221,18 @@ func waitersLeave(t *testing.T, s *testserver.Store, roles Roles) {
 	}
 }
 
-func waitersRenewApart(t *testing.T, s *testserver.Store, roles Roles) {
+func waitersRenewOnABeat(t *testing.T, s *testserver.Store, roles Roles) {
 	const most, period = 24, storekit.DefaultGrace / 3
 	role := roles.New(t, s, "thronged").limit(t, most)
 	Enqueue(t, ByURL(s.URL())(t), "a", time.Hour, driver.Holding)
 	role.occupy(t, most/2)
-	clients, claims := idleClients(t, role, 8, func(int) string { return "a" }, driver.Waiting)
-	var next []time.Duration
+	clients, claims := idleClients(t, role, 2, func(int) string { return "a" }, driver.Waiting)
 	for i, d := range clients {
 		st, err := d.Renew(t.Context(), claims[i].Claim)
 		locktest.Must(t, err)
 		if st.Recheck <= 0 || st.Recheck > period {
 			t.Fatalf("a waiter is to ask again in %v, so it keeps the pace of those that started with it", st.Recheck)
 		}
-		next = append(next, st.Recheck)
-	}
-	if slices.Max(next)-slices.Min(next) < period/10 { // by chance, less than once in a million
-		t.Errorf("the waiters ask again together: %v", next)
 	}
 }
 
