@@ -65,14 +65,28 @@ const (
 // A usage is the limit that is nearest to being reached.
 type usage struct {
 	Limit
-	read time.Time
+	scarcest int64 // the smallest limit that is over half used; zero if none is known to be
+	read     time.Time
 }
 
-// readUsage returns the latest usage, and whether it is new. A server that refuses
-// to tell is taken to have room.
-func (s *Store) readUsage(ctx context.Context, a *access) (u *usage, isNew bool) {
-	if u = a.usage.Load(); u != nil && time.Since(u.read) < usageAge {
-		return u, false
+func newUsage(limits []Limit) *usage {
+	u := &usage{read: time.Now()}
+	for _, l := range limits {
+		if l.crowding() > u.crowding() {
+			u.Limit = l
+		}
+		if l.crowding() > fair {
+			u.scarcest = min(l.Most, cmp.Or(u.scarcest, l.Most))
+		}
+	}
+	return u
+}
+
+// readUsage returns the latest usage. A server that refuses to tell is taken to have room.
+func (s *Store) readUsage(ctx context.Context, a *access) *usage {
+	u := a.usage.Load()
+	if u != nil && time.Since(u.read) < usageAge {
+		return u
 	}
 	ctx, cancel := context.WithTimeout(ctx, backgroundTimeout)
 	defer cancel()
@@ -81,22 +95,17 @@ func (s *Store) readUsage(ctx context.Context, a *access) (u *usage, isNew bool)
 		limits, err = db.(Limited).Limits(ctx)
 		return err
 	})
-	next := &usage{read: time.Now()}
+	next := newUsage(limits)
 	if err != nil && !storekit.IsFinal(err) {
-		if next.Used = Hidden; u != nil { // until it is known, the server may well be full
-			next.Limit = u.Limit
-		}
-	}
-	for _, l := range limits {
-		if l.crowding() > next.crowding() {
-			next.Limit = l
+		if next.Limit = (Limit{Used: Hidden}); u != nil { // until it is known, the server may well be full
+			next.Limit, next.scarcest = u.Limit, u.scarcest
 		}
 	}
 	a.crowded.Store(next.crowding() > fair)
 	if a.usage.Store(next); next.crowding() > fair {
 		a.stopListening()
 	}
-	return next, true
+	return next
 }
 
 // sitOutRush holds a new client back, with no connection, while the server is nearly full
@@ -113,7 +122,7 @@ func (s *Store) sitOutRush(ctx context.Context) {
 	}
 	var used int64
 	for n, steady := 0, 0; steady < 2 && time.Now().Before(end); n++ {
-		u, _ := s.readUsage(ctx, a)
+		u := s.readUsage(ctx, a)
 		a.usage.Store(nil) // the keeper needs a later look
 		refused := n > 0 && u.Used == Hidden
 		if !refused && (u.crowding() < tight || u.Most < fewConnections) {
@@ -141,7 +150,7 @@ func (s *Store) mayListen(ctx context.Context, db Database) bool {
 	a := s.access[db]
 	u := a.usage.Load()
 	if _, _, waits := s.waiters.nearest(); u == nil || waits && s.closeOwn == nil {
-		u, _ = s.readUsage(ctx, a)
+		u = s.readUsage(ctx, a)
 	}
 	return u.crowding() == roomy && a.refusals.Load() == 0
 }

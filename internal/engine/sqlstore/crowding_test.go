@@ -30,3 +30,15 @@ func TestClientsThatStartTogetherRenewApartAndNoMoreOften(t *testing.T) {
 		})
 	}
 }
+
+func TestHoldersShareTheSmallestLimitThatIsOverHalfUsed(t *testing.T) {
+	for want, limits := range map[int64][]Limit{
+		0:   {{Most: 100, Used: 50}, {Most: 0, Used: 50}},
+		8:   {{Most: 100, Used: 90}, {Most: 8, Used: 5}},
+		100: {{Most: 100, Used: 60}, {Most: 8, Used: 1}},
+	} {
+		if got := newUsage(limits).scarcest; got != want {
+			t.Errorf("%v: got %d, want %d", limits, got, want)
+		}
+	}
+}

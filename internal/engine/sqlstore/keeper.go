@@ -31,9 +31,17 @@ type keeper struct {
 
 	heldUntil time.Time // until then the client counts as a holder; a hold is renewed well before
 	forHolds  bool      // it keeps one for as long as it holds, however full the server gets
-	tooMany   bool      // a count since the usage was read has found too many holders
-	closes    int       // of the last connection, since the usage was read
 	busyUntil time.Time
+	since     sinceUsage
+}
+
+// sinceUsage is what a keeper has found and done since a usage was read.
+type sinceUsage struct {
+	usage   *usage
+	counted bool // it has tried to count the holders
+	inDoubt bool // and could not, so a holder keeps its connection until the next count
+	trimmed bool // it has closed all idle connections but one
+	closes  int  // of the last connection
 }
 
 func (k *keeper) run(ctx context.Context) {
@@ -50,9 +58,9 @@ func (k *keeper) review(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(ctx, backgroundTimeout)
 	defer cancel()
 	w, idle := &k.store.waiters, len(k.used) == 0 && k.running.Load() == 0
-	u, isNew := k.store.readUsage(ctx, k.access)
-	if isNew {
-		k.closes, k.tooMany = 0, false
+	u := k.store.readUsage(ctx, k.access)
+	if u != k.since.usage {
+		k.since = sinceUsage{usage: u}
 	}
 	if !idle { // another review follows
 		return
@@ -61,13 +69,14 @@ func (k *keeper) review(ctx context.Context) {
 	if primary && w.held.Swap(false) {
 		k.heldUntil = time.Now().Add(storekit.DefaultGrace)
 	}
-	k.forHolds = time.Now().Before(k.heldUntil) && (k.forHolds || u.crowding() <= fair || k.roomForHolder(ctx, u.Most))
+	holder := k.keepsForHolds(ctx, u)
 	if u.crowding() <= fair {
 		return
 	}
 	turns, still, waits := w.nearest()
-	if k.forHolds || time.Now().Before(k.busyUntil) || primary && waits && turns <= near && u.crowding() == crowded {
-		if isNew {
+	if holder || time.Now().Before(k.busyUntil) || primary && waits && turns <= near && u.crowding() == crowded {
+		if !k.since.trimmed {
+			k.since.trimmed = true
 			k.db.(Limited).CloseIdle(ctx, 1)
 		}
 		return
@@ -81,24 +90,30 @@ func (k *keeper) review(ctx context.Context) {
 		w.resting.Store(new(time.Now().Add(min(rest, usageAge))))
 	}
 	k.db.(Limited).CloseIdle(ctx, 0)
-	if k.closes++; k.closes >= busyCloses {
+	if k.since.closes++; k.since.closes >= busyCloses {
 		k.busyUntil = time.Now().Add(busyFor)
 	}
 }
 
-// roomForHolder is false if the holders would take more than half of the connections.
-// Those that come late then connect for each renewal.
-func (k *keeper) roomForHolder(ctx context.Context, most int64) bool {
-	if k.tooMany || most <= 0 {
-		return most <= 0
+// keepsForHolds is true for a holder, unless the holders would take more than half of
+// the connections. Those that come late then connect for each renewal.
+func (k *keeper) keepsForHolds(ctx context.Context, u *usage) bool {
+	switch {
+	case !time.Now().Before(k.heldUntil):
+		k.forHolds = false
+		return false
+	case k.forHolds || u.crowding() <= fair:
+		k.forHolds = true
+	case !k.since.counted:
+		var holders int64
+		d := k.store.dialect
+		statement := fmt.Sprintf("SELECT count(DISTINCT CASE WHEN mode = 0 THEN name END) + count(CASE WHEN mode <> 0 THEN 1 END) "+
+			"FROM (SELECT name, mode FROM %s WHERE name <> %s LIMIT %d) AS claims", d.claims(), d.bytes(markName), 4*u.scarcest)
+		known := u.scarcest > 0 && k.store.query(ctx, statement, Into(&holders)) == nil
+		k.since.counted, k.since.inDoubt = true, !known
+		k.forHolds = known && holders <= max(1, u.scarcest/2)
 	}
-	var holders int64
-	d := k.store.dialect
-	statement := fmt.Sprintf("SELECT count(DISTINCT CASE WHEN mode = 0 THEN name END) + count(CASE WHEN mode <> 0 THEN 1 END) "+
-		"FROM (SELECT name, mode FROM %s WHERE name <> %s LIMIT %d) AS claims", d.claims(), d.bytes(markName), 4*most)
-	_ = k.store.query(ctx, statement, Into(&holders)) // in doubt, a holder keeps its connection
-	k.tooMany = holders > max(1, most/2)
-	return !k.tooMany
+	return k.forHolds || k.since.inDoubt
 }
 
 // nearest returns the fewest turns that any waiter has before its own, and the least

@@ -110,6 +110,7 @@ func Guest(t *testing.T, server *testserver.Store, roles Roles) {
 		"WaitersLeaveWhenTheApplicationGrows":        waitersLeave,
 		"WaitersOfACrowdedServerRenewOnABeat":        waitersRenewOnABeat,
 		"ManyHoldersLeaveHalfOfTheConnections":       manyHolders,
+		"RefusedHolderDoesNotTakeMoreThanItsShare":   refusedHolder,
 		"LoginThatHasWorkedIsWaitedFor":              loginIsWaitedFor,
 	} {
 		tests[name] = func(t *testing.T) { test(t, testserver.Database(t, server), roles) }
@@ -187,6 +188,9 @@ func idleClients(t *testing.T, role *Role, n int, name func(int) string, want dr
 		d, c := ByURL(role.URL())(t), NewClaim(name(i), time.Hour)
 		testserver.Eventually(t, "the client has got its claim in", func() bool {
 			st, err := d.Enqueue(t.Context(), c.Claim)
+			if notNow := (*driver.NotNow)(nil); errors.As(err, &notNow) {
+				time.Sleep(notNow.After) // as the core does; a client that does not is busy, and keeps its connection
+			}
 			c.Token = st.Token
 			return err == nil && st.State == want
 		})
@@ -241,15 +245,44 @@ func manyHolders(t *testing.T, s *testserver.Store, roles Roles) {
 	role := roles.New(t, s, "many").limit(t, most)
 	clients, claims := idleClients(t, role, most+2, func(i int) string { return fmt.Sprint(i) }, driver.Holding)
 	testserver.Eventually(t, "all have renewed, and half of the connections are free", func() bool {
+		renewed := true
 		for i, c := range claims {
 			time.Sleep(100 * time.Millisecond) // a client that renews without a pause is busy, and keeps its connection
-			if c.renew(t.Context(), clients[i]) != nil {
-				return false
-			}
+			renewed = c.renew(t.Context(), clients[i]) == nil && renewed
 		}
 		time.Sleep(500 * time.Millisecond)
-		return len(role.sessions(t)) <= most/2
+		return renewed && len(role.sessions(t)) <= most/2
 	})
+}
+
+// refusedHolder has a holder that cannot count the others for a while, since it cannot connect.
+func refusedHolder(t *testing.T, s *testserver.Store, roles Roles) {
+	const most = 8
+	role, other := roles.New(t, s, "refused").limit(t, most), ByURL(s.URL())(t)
+	for i := range most / 2 {
+		Enqueue(t, other, fmt.Sprint(i), time.Hour, driver.Holding)
+	}
+	role.occupy(t, most/2)
+	clients, claims := idleClients(t, role, 1, func(int) string { return "late" }, driver.Holding)
+	renew := func() error {
+		time.Sleep(500 * time.Millisecond)
+		return claims[0].renew(t.Context(), clients[0])
+	}
+	leavesNoConnection := func() bool {
+		err := renew()
+		time.Sleep(500 * time.Millisecond)
+		return err == nil && len(role.sessions(t)) <= most/2
+	}
+	testserver.Eventually(t, "the holder connects for each renewal", leavesNoConnection)
+
+	role.limit(t, most/2)
+	for range 12 { // until what the client knows of the server is out of date
+		if err := renew(); !isNotNow(err) {
+			t.Fatalf("a renewal with no connection free: %v", err)
+		}
+	}
+	role.limit(t, most)
+	testserver.Eventually(t, "the holder connects for each renewal again", leavesNoConnection)
 }
 
 func loginIsWaitedFor(t *testing.T, s *testserver.Store, roles Roles) {
