@@ -31,17 +31,12 @@ type keeper struct {
 
 	heldUntil time.Time // until then the client counts as a holder; a hold is renewed well before
 	forHolds  bool      // it keeps one for as long as it holds, however full the server gets
+	tooMany   *usage    // under which the latest count found too many holders, if it did
 	busyUntil time.Time
-	since     sinceUsage
-}
 
-// sinceUsage is what a keeper has found and done since a usage was read.
-type sinceUsage struct {
-	usage   *usage
-	counted bool // it has tried to count the holders
-	inDoubt bool // and could not, so a holder keeps its connection until the next count
-	trimmed bool // it has closed all idle connections but one
-	closes  int  // of the last connection
+	seen    *usage // the next two start over with each usage
+	trimmed bool   // all idle connections but one have been closed
+	closes  int    // of the last connection
 }
 
 func (k *keeper) run(ctx context.Context) {
@@ -59,24 +54,21 @@ func (k *keeper) review(ctx context.Context) {
 	defer cancel()
 	w, idle := &k.store.waiters, len(k.used) == 0 && k.running.Load() == 0
 	u := k.store.readUsage(ctx, k.access)
-	if u != k.since.usage {
-		k.since = sinceUsage{usage: u}
+	if u != k.seen {
+		k.seen, k.trimmed, k.closes = u, false, 0
 	}
 	if !idle { // another review follows
 		return
 	}
 	primary := Primary(k.store) == k.db
-	if primary && w.held.Swap(false) {
-		k.heldUntil = time.Now().Add(storekit.DefaultGrace)
-	}
-	holder := k.keepsForHolds(ctx, u)
+	holder := k.keepsForHolds(ctx, u, primary && w.held.Swap(false))
 	if u.crowding() <= fair {
 		return
 	}
 	turns, still, waits := w.nearest()
 	if holder || time.Now().Before(k.busyUntil) || primary && waits && turns <= near && u.crowding() == crowded {
-		if !k.since.trimmed {
-			k.since.trimmed = true
+		if !k.trimmed {
+			k.trimmed = true
 			k.db.(Limited).CloseIdle(ctx, 1)
 		}
 		return
@@ -90,30 +82,37 @@ func (k *keeper) review(ctx context.Context) {
 		w.resting.Store(new(time.Now().Add(min(rest, usageAge))))
 	}
 	k.db.(Limited).CloseIdle(ctx, 0)
-	if k.since.closes++; k.since.closes >= busyCloses {
+	if k.closes++; k.closes >= busyCloses {
 		k.busyUntil = time.Now().Add(busyFor)
 	}
 }
 
-// keepsForHolds is true for a holder, unless the holders would take more than half of
-// the connections. Those that come late then connect for each renewal.
-func (k *keeper) keepsForHolds(ctx context.Context, u *usage) bool {
+// keepsForHolds is true for a holder, unless a count has shown that the holders would take
+// more than half of the connections. Those that come late then connect for each renewal.
+// held says that the server has just confirmed a hold, so there is a connection to count on.
+func (k *keeper) keepsForHolds(ctx context.Context, u *usage, held bool) bool {
+	if held {
+		k.heldUntil = time.Now().Add(storekit.DefaultGrace)
+	}
 	switch {
 	case !time.Now().Before(k.heldUntil):
-		k.forHolds = false
+		k.forHolds, k.tooMany = false, nil
 		return false
 	case k.forHolds || u.crowding() <= fair:
 		k.forHolds = true
-	case !k.since.counted:
+	case held && k.tooMany != u && u.scarcest > 0:
 		var holders int64
 		d := k.store.dialect
 		statement := fmt.Sprintf("SELECT count(DISTINCT CASE WHEN mode = 0 THEN name END) + count(CASE WHEN mode <> 0 THEN 1 END) "+
 			"FROM (SELECT name, mode FROM %s WHERE name <> %s LIMIT %d) AS claims", d.claims(), d.bytes(markName), 4*u.scarcest)
-		known := u.scarcest > 0 && k.store.query(ctx, statement, Into(&holders)) == nil
-		k.since.counted, k.since.inDoubt = true, !known
-		k.forHolds = known && holders <= max(1, u.scarcest/2)
+		if k.store.query(ctx, statement, Into(&holders)) != nil {
+			break // the next renewal counts again
+		}
+		if k.forHolds = holders <= max(1, u.scarcest/2); !k.forHolds {
+			k.tooMany = u
+		}
 	}
-	return k.forHolds || k.since.inDoubt
+	return k.forHolds || k.tooMany == nil
 }
 
 // nearest returns the fewest turns that any waiter has before its own, and the least
