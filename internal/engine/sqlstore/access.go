@@ -34,7 +34,7 @@ type access struct {
 	used                 chan struct{} // signalled after a request
 
 	usage    atomic.Pointer[usage] // nil until it has been read
-	crowded  atomic.Bool           // the latest usage was above fair
+	crowded  atomic.Bool           // the latest usage was above fair, even one that sitOutRush has dropped
 	beat     time.Time             // a random moment in the past, from which onBeat counts
 	listener atomic.Pointer[context.CancelFunc]
 }

@@ -118,7 +118,7 @@ func Guest(t *testing.T, server *testserver.Store, roles Roles) {
 	Parallel(t, tests)
 }
 
-func isNotNow(err error) bool { return errors.As(err, new(*driver.NotNow)) && !storekit.IsFinal(err) }
+func isNotNow(err error) bool { return storekit.IsNotNow(err) && !storekit.IsFinal(err) }
 
 // renew is a holder's renewal.
 func (c *Claim) renew(ctx context.Context, d driver.Driver) error {
@@ -188,9 +188,7 @@ func idleClients(t *testing.T, role *Role, n int, name func(int) string, want dr
 		d, c := ByURL(role.URL())(t), NewClaim(name(i), time.Hour)
 		testserver.Eventually(t, "the client has got its claim in", func() bool {
 			st, err := d.Enqueue(t.Context(), c.Claim)
-			if notNow := (*driver.NotNow)(nil); errors.As(err, &notNow) {
-				time.Sleep(notNow.After) // as the core does; a client that does not is busy, and keeps its connection
-			}
+			time.Sleep(storekit.AskedPause(err, 0)) // a client that retries sooner is busy, and keeps its connection
 			c.Token = st.Token
 			return err == nil && st.State == want
 		})
